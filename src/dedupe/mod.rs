@@ -1,0 +1,16 @@
+//! Runs each delivery's handler inside its request, at most one at a time, and never again once it has answered 2xx.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower_webhook::dedupe::DedupeLayer;
+//! use tower_webhook::store::MemoryStore;
+//!
+//! let dedupe = DedupeLayer::new("mybot", MemoryStore::new()).handler_timeout(Duration::from_secs(60));
+//! let layers = tower::ServiceBuilder::new().layer(dedupe);
+//! ```
+
+mod detach;
+mod layer;
+mod run;
+
+pub use self::layer::{Dedupe, DedupeLayer};

@@ -1,0 +1,196 @@
+//! The proof that a request was authentic.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::{Extensions, HeaderName, HeaderValue};
+use serde::Deserialize;
+
+use crate::identity::Identity;
+use crate::json::Document;
+use crate::outcome::Refusal;
+use crate::payload_error::PayloadError;
+use crate::provider::{Description, Provider};
+
+/// An authentic delivery. Only verification, the inbox and the test kit make one.
+///
+/// It is cheap to clone, travels as a request extension, and is an extractor under the `axum`
+/// feature. Its identities come from the signed body and are read on first use.
+#[derive(Clone)]
+pub struct Delivery(Arc<Shared>);
+
+struct Shared {
+    facts: Facts,
+    repository: OnceLock<Option<Identity>>,
+    owner: OnceLock<Option<Identity>>,
+    sender: OnceLock<Option<Identity>>,
+    installation: OnceLock<Option<u64>>,
+    git_ref: OnceLock<Option<String>>,
+}
+
+/// What verification established.
+pub(crate) struct Facts {
+    pub(crate) provider: Provider,
+    pub(crate) description: Description,
+    pub(crate) signed_body: Bytes,
+    pub(crate) payload: Document,
+    pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
+    pub(crate) tenant: Option<Arc<str>>,
+    pub(crate) secret_label: Arc<str>,
+    /// The MAC, where it can expose a replay under a new id. It is hashed before it goes anywhere.
+    pub(crate) replay_mac: Option<[u8; 32]>,
+    pub(crate) received_at: SystemTime,
+    /// Links a worker's span to the request's, across processes.
+    pub(crate) request_id: u64,
+    pub(crate) attempt: OnceLock<Attempt>,
+}
+
+/// The claim under which a delivery runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt {
+    pub(crate) number: u32,
+    pub(crate) ticket: Option<Ticket>,
+}
+
+/// Proves that a worker holds an inbox entry. It stays good until another claim replaces it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ticket {
+    /// The entry's number in its store.
+    pub entry: i64,
+    /// The fencing token of the claim.
+    pub token: i64,
+}
+
+impl Delivery {
+    /// The sender's id, which a redelivery keeps.
+    pub fn id(&self) -> &str {
+        &self.facts().description.id
+    }
+
+    /// The event, such as `pull_request`.
+    pub fn event(&self) -> &str {
+        &self.facts().description.event
+    }
+
+    /// The action, such as `opened`.
+    pub fn action(&self) -> Option<&str> {
+        self.facts().description.action.as_deref()
+    }
+
+    /// The JSON payload, even when a form arrived.
+    pub fn payload(&self) -> &Bytes {
+        self.facts().payload.bytes()
+    }
+
+    /// The body exactly as it arrived.
+    pub fn raw_body(&self) -> &Bytes {
+        &self.facts().signed_body
+    }
+
+    /// The payload as a type of your own, which may borrow from it.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, PayloadError> {
+        // Tracking the path is slow, so only a failure pays for it.
+        serde_json::from_slice(self.payload()).map_err(|error| PayloadError::locate::<T>(self.payload(), &error))
+    }
+
+    /// The repository.
+    pub fn repository(&self) -> Option<&Identity> {
+        self.0.repository.get_or_init(|| self.provider().scheme().repository(&self.facts().payload)).as_ref()
+    }
+
+    /// The repository's owner, or else the organization or the installation's account.
+    pub fn owner(&self) -> Option<&Identity> {
+        self.0.owner.get_or_init(|| self.provider().scheme().owner(&self.facts().payload)).as_ref()
+    }
+
+    /// The account that caused the event.
+    pub fn sender(&self) -> Option<&Identity> {
+        self.0.sender.get_or_init(|| self.provider().scheme().sender(&self.facts().payload)).as_ref()
+    }
+
+    /// The id of the GitHub App's installation.
+    pub fn installation(&self) -> Option<u64> {
+        *self.0.installation.get_or_init(|| self.provider().scheme().installation(&self.facts().payload))
+    }
+
+    /// The full ref that was pushed, created, deleted or dispatched, or that a pull request or merge
+    /// group targets. Never a head branch, since a fork chooses its name.
+    pub fn git_ref(&self) -> Option<&str> {
+        self.0.git_ref.get_or_init(|| self.provider().scheme().git_ref(self.event(), &self.facts().payload)).as_deref()
+    }
+
+    /// One of the few headers that are kept, such as `x-github-hook-id`. No header is signed.
+    pub fn header(&self, name: &str) -> Option<&HeaderValue> {
+        self.facts().headers.iter().find(|(kept, _)| kept == name).map(|(_, value)| value)
+    }
+
+    /// Who sent it.
+    pub fn provider(&self) -> &Provider {
+        &self.facts().provider
+    }
+
+    /// The name of the [`Tenant`](crate::verify::Tenant) whose secret matched.
+    pub fn tenant(&self) -> Option<&str> {
+        self.facts().tenant.as_deref()
+    }
+
+    /// The label of the secret that matched.
+    pub fn secret_label(&self) -> &str {
+        &self.facts().secret_label
+    }
+
+    /// When its signature was verified.
+    pub fn received_at(&self) -> SystemTime {
+        self.facts().received_at
+    }
+
+    /// Which run this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.facts().attempt.get().map_or(1, |attempt| attempt.number)
+    }
+
+    /// In a worker, what completes this delivery inside your own transaction.
+    pub fn ticket(&self) -> Option<Ticket> {
+        self.facts().attempt.get()?.ticket
+    }
+
+    pub(crate) fn new(facts: Facts) -> Self {
+        Self(Arc::new(Shared {
+            facts,
+            repository: OnceLock::new(),
+            owner: OnceLock::new(),
+            sender: OnceLock::new(),
+            installation: OnceLock::new(),
+            git_ref: OnceLock::new(),
+        }))
+    }
+
+    pub(crate) fn facts(&self) -> &Facts {
+        &self.0.facts
+    }
+
+    /// The delivery that verification left in a request. Without one, fail closed.
+    pub(crate) fn of(extensions: &Extensions) -> Result<Self, Refusal> {
+        extensions.get().cloned().ok_or(Refusal::NOT_VERIFIED)
+    }
+
+    pub(crate) fn is_handshake(&self) -> bool {
+        self.facts().description.handshake.is_some()
+    }
+
+    /// Whether `pattern` is this delivery's `event` or `event.action`.
+    pub(crate) fn is(&self, pattern: &str) -> bool {
+        let is_action = |rest: &str| rest.strip_prefix('.').is_some_and(|action| self.action() == Some(action));
+        pattern.strip_prefix(self.event()).is_some_and(|rest| rest.is_empty() || is_action(rest))
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut summary = f.debug_struct("Delivery");
+        summary.field("id", &self.id()).field("event", &self.event()).field("bytes", &self.payload().len());
+        summary.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,52 @@
+//! Who and what a signed payload names.
+
+use std::fmt;
+
+/// A repository or an account, as a signed payload names it.
+///
+/// Names ignore case and can be renamed and reused; ids cannot. It displays as its name, or else its id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Identity {
+    id: Option<u64>,
+    name: Option<String>,
+}
+
+impl Identity {
+    pub(crate) fn new(id: Option<u64>, name: Option<String>) -> Option<Self> {
+        (id.is_some() || name.is_some()).then_some(Self { id, name })
+    }
+
+    /// The sender's numeric id for it.
+    pub fn id(&self) -> Option<u64> {
+        self.id
+    }
+
+    /// A repository's full name, such as `acme/app`, or an account's login.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// A key that survives renaming where the sender gives an id.
+    pub(crate) fn stable_key(&self) -> String {
+        self.id.map_or_else(|| self.name().unwrap_or_default().to_lowercase(), |id| format!("#{id}"))
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.name, self.id) {
+            (Some(name), _) => name.fmt(f),
+            (None, id) => id.unwrap_or_default().fmt(f),
+        }
+    }
+}
+
+/// The kinds of signed field that a policy can test.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Field {
+    Repository,
+    Owner,
+    Installation,
+    Ref,
+    Sender,
+}

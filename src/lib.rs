@@ -1,0 +1,50 @@
+#![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+#![forbid(unsafe_code)]
+
+// The stages, in the order that a request meets them.
+pub mod body;
+
+pub mod verify;
+
+pub mod events;
+
+pub mod authorize;
+
+pub mod dedupe;
+
+// What the stages stand on.
+pub mod provider;
+pub mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
+
+mod delivery;
+mod error;
+#[cfg(feature = "axum")]
+mod extract;
+mod gate;
+mod identity;
+mod json;
+mod outcome;
+mod payload_error;
+mod policy;
+mod receipt;
+mod reply;
+mod runtime;
+mod secrets;
+mod telemetry;
+mod webhook;
+
+pub use crate::delivery::Delivery;
+pub use crate::error::{BoxError, ConfigError};
+pub use crate::gate::Gate;
+pub use crate::identity::Identity;
+pub use crate::outcome::{Outcome, Refusal};
+pub use crate::payload_error::PayloadError;
+pub use crate::policy::Policy;
+pub use crate::provider::Provider;
+pub use crate::receipt::ReplayGuard;
+pub use crate::reply::ResponseFuture;
+pub use crate::secrets::Secrets;
+pub use crate::webhook::{Webhook, WebhookBuilder, WebhookService};

@@ -1,0 +1,24 @@
+//! Small readers that the forges' modules share.
+
+use crate::identity::Identity;
+use crate::json::Value;
+
+/// The object's `id` and its name under `name_key`.
+pub(super) fn identity(object: Value<'_>, name_key: &str) -> Option<Identity> {
+    let [id, name] = object.fields(["id", name_key]);
+    Identity::new(id.number(), name.string())
+}
+
+/// The full ref of a branch.
+pub(super) fn branch(name: Value<'_>) -> Option<String> {
+    Some(format!("refs/heads/{}", name.text()?))
+}
+
+/// The full ref of a short name whose `kind` is `branch` or `tag`.
+pub(super) fn branch_or_tag(kind: &str, name: &str) -> Option<String> {
+    match kind {
+        "branch" => Some(format!("refs/heads/{name}")),
+        "tag" => Some(format!("refs/tags/{name}")),
+        _ => None,
+    }
+}

@@ -1,0 +1,84 @@
+//! What is known of GitHub's events. Unknown ones pass, repeat and may name anything.
+
+use super::payload;
+use crate::identity::Field;
+
+pub(super) fn knows(pattern: &str) -> bool {
+    let (event, action) = pattern.split_once('.').map_or((pattern, None), |(event, action)| (event, Some(action)));
+    include_str!("events.txt").lines().skip(1).any(|line| {
+        let mut words = line.split(' ');
+        words.next() == Some(event) && action.is_none_or(|action| words.any(|known| known == action || known == "*"))
+    })
+}
+
+/// These carry a new commit or the id of a new object. Toggles, dispatches and membership changes do
+/// not: the same bytes can honestly come twice.
+pub(super) fn never_repeats(event: &str, action: Option<&str>) -> bool {
+    match (event, action) {
+        ("push" | "status" | "fork" | "page_build", _)
+        | ("issues" | "pull_request", Some("opened"))
+        | ("pull_request_review", Some("submitted"))
+        | ("workflow_job", Some("queued")) => true,
+        (_, Some("created")) => matches!(
+            event,
+            "branch_protection_rule"
+                | "code_scanning_alert"
+                | "commit_comment"
+                | "dependabot_alert"
+                | "deploy_key"
+                | "deployment"
+                | "deployment_status"
+                | "discussion"
+                | "discussion_comment"
+                | "installation"
+                | "issue_comment"
+                | "milestone"
+                | "personal_access_token_request"
+                | "project"
+                | "project_card"
+                | "project_column"
+                | "projects_v2"
+                | "projects_v2_item"
+                | "projects_v2_status_update"
+                | "pull_request_review_comment"
+                | "release"
+                | "repository"
+                | "repository_ruleset"
+                | "secret_scanning_alert"
+                | "secret_scanning_alert_location"
+        ),
+        _ => false,
+    }
+}
+
+pub(super) fn may_name(field: Field, event: &str) -> bool {
+    let is_about_no_account = matches!(event, "enterprise" | "github_app_authorization");
+    match field {
+        Field::Repository => {
+            !is_about_no_account
+                && !matches!(
+                    event,
+                    "custom_property"
+                        | "installation"
+                        | "installation_repositories"
+                        | "installation_target"
+                        | "marketplace_purchase"
+                        | "membership"
+                        | "org_block"
+                        | "organization"
+                        | "organization_custom_property"
+                        | "organization_custom_property_values"
+                        | "personal_access_token_request"
+                        | "projects_v2"
+                        | "projects_v2_item"
+                        | "projects_v2_status_update"
+                        | "security_advisory"
+                        | "sponsorship"
+                        | "user"
+                )
+        }
+        Field::Owner | Field::Installation => !is_about_no_account,
+        Field::Ref => payload::has_ref(event) || !knows(event),
+        Field::Sender => true,
+    }
+}

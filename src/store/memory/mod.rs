@@ -1,0 +1,24 @@
+//! Stores that last as long as the process.
+
+mod completed;
+mod receipts;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub use self::receipts::MemoryStore;
+
+/// Time since a store was made. It follows tokio's clock, which tests can pause.
+#[derive(Clone, Copy)]
+struct Clock(Instant);
+
+impl Clock {
+    fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    fn now(self) -> Duration {
+        self.0.elapsed()
+    }
+}

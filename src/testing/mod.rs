@@ -1,0 +1,25 @@
+//! A kit for your tests: signed requests in one line, and the suite that every store must pass.
+//!
+//! ```
+//! use axum::{Router, routing::post};
+//! use tower::ServiceExt;
+//! use tower_webhook::testing::TestDelivery;
+//! use tower_webhook::{Outcome, Secrets, Webhook, store::MemoryStore};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), tower_webhook::BoxError> {
+//! let secrets = Secrets::new("a secret")?;
+//! let webhook = Webhook::github(secrets.clone()).events(["issues"]).dedupe("test", MemoryStore::new()).build()?;
+//! let app = Router::new().route("/webhook", post(|| async {}).route_layer(webhook));
+//!
+//! let opened = TestDelivery::new("issues", r#"{"action":"opened"}"#);
+//! assert_eq!(app.clone().oneshot(opened.tampered(&secrets)).await?.status(), 401);
+//! assert_eq!(app.clone().oneshot(opened.signed(&secrets)).await?.status(), 200);
+//! let redelivered = app.oneshot(opened.signed(&secrets)).await?;
+//! assert_eq!(redelivered.extensions().get(), Some(&Outcome::Duplicate));
+//! # Ok(()) }
+//! ```
+
+pub mod conformance;
+mod request;
+
+pub use self::request::TestDelivery;
