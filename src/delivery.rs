@@ -8,11 +8,13 @@ use bytes::Bytes;
 use http::{Extensions, HeaderName, HeaderValue};
 use serde::Deserialize;
 
+use crate::error::ConfigError;
 use crate::identity::Identity;
 use crate::json::Document;
 use crate::outcome::Refusal;
 use crate::payload_error::PayloadError;
 use crate::provider::{Description, Provider};
+use crate::ticket::Ticket;
 
 /// An authentic delivery. Only verification, the inbox and the test kit make one.
 ///
@@ -52,15 +54,6 @@ pub(crate) struct Facts {
 pub(crate) struct Attempt {
     pub(crate) number: u32,
     pub(crate) ticket: Option<Ticket>,
-}
-
-/// Proves that a worker holds an inbox entry. It stays good until another claim replaces it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Ticket {
-    /// The entry's number in its store.
-    pub entry: i64,
-    /// The fencing token of the claim.
-    pub token: i64,
 }
 
 impl Delivery {
@@ -151,9 +144,10 @@ impl Delivery {
         self.facts().attempt.get().map_or(1, |attempt| attempt.number)
     }
 
-    /// In a worker, what completes this delivery inside your own transaction.
-    pub fn ticket(&self) -> Option<Ticket> {
-        self.facts().attempt.get()?.ticket
+    /// What completes this delivery inside your own transaction. It fails outside an inbox's worker.
+    pub fn ticket(&self) -> Result<Ticket, ConfigError> {
+        let ticket = self.facts().attempt.get().and_then(|attempt| attempt.ticket);
+        ticket.ok_or_else(|| ConfigError::new("only a delivery that an inbox's worker has claimed has a ticket"))
     }
 
     pub(crate) fn new(facts: Facts) -> Self {

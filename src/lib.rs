@@ -13,6 +13,10 @@ pub mod authorize;
 
 pub mod dedupe;
 
+pub mod inbox;
+
+pub mod worker;
+
 // What the stages stand on.
 pub mod provider;
 pub mod store;
@@ -34,12 +38,14 @@ mod reply;
 mod runtime;
 mod secrets;
 mod telemetry;
+mod ticket;
 mod webhook;
 
 pub use crate::delivery::Delivery;
 pub use crate::error::{BoxError, ConfigError};
 pub use crate::gate::Gate;
 pub use crate::identity::Identity;
+pub use crate::inbox::Inbox;
 pub use crate::outcome::{Outcome, Refusal};
 pub use crate::payload_error::PayloadError;
 pub use crate::policy::Policy;
@@ -48,3 +54,4 @@ pub use crate::receipt::ReplayGuard;
 pub use crate::reply::ResponseFuture;
 pub use crate::secrets::Secrets;
 pub use crate::webhook::{Webhook, WebhookBuilder, WebhookService};
+pub use crate::worker::{Failure, Handlers};

@@ -31,3 +31,8 @@ pub(crate) async fn offload<T: Send + 'static>(bytes: usize, work: impl FnOnce()
 pub(crate) fn renewal_period(lease: Duration) -> Duration {
     (lease / 3).max(Duration::from_millis(1))
 }
+
+/// The instant `delay` from now. `Duration::MAX` means never, rather than a panic.
+pub(crate) fn after(delay: Duration) -> tokio::time::Instant {
+    tokio::time::Instant::now() + delay.min(Duration::from_secs(u32::MAX.into()))
+}

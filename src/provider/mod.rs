@@ -8,7 +8,7 @@ mod signature;
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::HeaderMap;
@@ -58,6 +58,12 @@ impl Provider {
 
     fn new(scheme: impl Scheme) -> Self {
         Self { scheme: Arc::new(scheme), clock: None, tolerance: Duration::from_secs(300) }
+    }
+
+    /// The provider that can read payloads stored under this name.
+    pub(crate) fn stored(name: &str) -> Option<Self> {
+        static ALL: LazyLock<Vec<Provider>> = LazyLock::new(|| BUILT_IN.iter().map(|provider| provider()).collect());
+        ALL.iter().find(|provider| provider.name() == name).cloned()
     }
 
     pub(crate) fn scheme(&self) -> &dyn Scheme {

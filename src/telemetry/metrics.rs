@@ -9,6 +9,8 @@ use crate::outcome::Outcome;
 pub(crate) enum Metric<'a> {
     Unverified(Outcome),
     Verified { delivery: &'a Delivery, outcome: Outcome, elapsed: Duration },
+    Attempted { delivery: &'a Delivery, outcome: &'static str, elapsed: Duration },
+    Circuit { is_open: bool },
     Outage,
     Unrecorded,
     Evicted,
@@ -20,7 +22,7 @@ impl Metric<'_> {
 
     #[cfg(feature = "metrics")]
     pub(crate) fn record(self) {
-        use metrics::{counter, histogram};
+        use metrics::{counter, gauge, histogram};
 
         use super::labels::{event_label, secret_label};
 
@@ -35,6 +37,15 @@ impl Metric<'_> {
                 histogram!("webhook_body_bytes").record(delivery.raw_body().len() as f64);
                 histogram!("webhook_request_seconds").record(elapsed);
             }
+            Self::Attempted { delivery, outcome, elapsed } => {
+                counter!("webhook_attempts_total", "outcome" => outcome, "event" => event_label(delivery)).increment(1);
+                histogram!("webhook_handler_seconds").record(elapsed);
+                if delivery.attempt() == 1 {
+                    let age = delivery.received_at().elapsed().unwrap_or_default();
+                    histogram!("webhook_queue_seconds").record(age.saturating_sub(elapsed));
+                }
+            }
+            Self::Circuit { is_open } => gauge!("webhook_circuit_open").set(u8::from(is_open)),
             Self::Outage => counter!("webhook_dependency_errors_total").increment(1),
             Self::Unrecorded => counter!("webhook_unrecorded_total").increment(1),
             Self::Evicted => counter!("webhook_receipts_evicted_total").increment(1),

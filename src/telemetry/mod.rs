@@ -1,4 +1,4 @@
-//! Every log line and metric that a request causes.
+//! The log lines and metrics of requests and attempts.
 //!
 //! Text from a delivery is recorded as a string value, never formatted into a message.
 
@@ -7,10 +7,10 @@ mod labels;
 mod metrics;
 mod throttle;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
-use tracing::{Instrument, Level};
+use tracing::{Instrument, Level, Span};
 
 pub(crate) use self::metrics::Metric;
 use self::throttle::Throttle;
@@ -126,5 +126,23 @@ pub(crate) fn evicted() {
             suppressed,
             "the memory store is full and evicts its oldest completed receipts, which can then run again"
         );
+    }
+}
+
+/// A worker's span. Its `request` field is that of the span in which the delivery was accepted.
+pub(crate) fn attempt_span(delivery: &Delivery) -> Span {
+    let (id, event, request) = (delivery.id(), delivery.event(), delivery.facts().request_id);
+    tracing::info_span!(parent: None, "attempt", id, event, request, attempt = delivery.attempt())
+}
+
+/// Reports how a handler ended. `error` is its kind and its text.
+pub(crate) fn attempted(delivery: &Delivery, outcome: &'static str, error: Option<(&str, &str)>, elapsed: Duration) {
+    Metric::Attempted { delivery, outcome, elapsed }.record();
+    match error {
+        None => audit!(Level::INFO, delivery, outcome, "handled"),
+        Some((error_kind, error)) if outcome == "dead" => {
+            audit!(Level::ERROR, delivery, outcome, error_kind, error, "handled")
+        }
+        Some((error_kind, error)) => audit!(Level::WARN, delivery, outcome, error_kind, error, "handled"),
     }
 }

@@ -1,11 +1,14 @@
 use std::sync::Arc;
 
-use super::stack::{Stages, Webhook};
+use tower_layer::Layer;
+
+use super::stack::{Stages, Webhook, WebhookService};
 use crate::body::Limits;
 use crate::dedupe::DedupeLayer;
 use crate::delivery::Delivery;
 use crate::error::{BoxError, ConfigError};
 use crate::events::EventsLayer;
+use crate::inbox::Inbox;
 use crate::policy::{IdOrName, Policy};
 use crate::provider::Provider;
 use crate::secrets::Secrets;
@@ -128,6 +131,15 @@ impl WebhookBuilder {
         };
         let verifier = Verifier::new(self.provider, self.tenants, self.limits)?;
         Ok(Webhook(Arc::new(Stages { verifier, events, policy: self.policy, dedupe })))
+    }
+
+    /// The service that commits each delivery to `inbox` and answers 202. It fails where [`build`](Self::build) does.
+    pub fn inbox(self, inbox: &Inbox) -> Result<WebhookService<Inbox>, ConfigError> {
+        if let Choice::Made(_) = self.dedupe {
+            return Err(ConfigError::new("an inbox deduplicates by itself; drop `dedupe`"));
+        }
+        check_name(inbox.name())?;
+        Ok(self.without_dedupe().build()?.layer(inbox.clone()))
     }
 
     fn checked_events(&self) -> Result<EventsLayer, ConfigError> {

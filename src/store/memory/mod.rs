@@ -1,12 +1,14 @@
 //! Stores that last as long as the process.
 
 mod completed;
+mod inbox;
 mod receipts;
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use self::inbox::MemoryInbox;
 pub use self::receipts::MemoryStore;
 
 /// Time since a store was made. It follows tokio's clock, which tests can pause.

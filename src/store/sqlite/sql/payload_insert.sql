@@ -1,0 +1,1 @@
+INSERT INTO webhook_payloads (number, payload) VALUES (?1, ?2)

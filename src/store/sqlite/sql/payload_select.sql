@@ -1,0 +1,1 @@
+SELECT payload FROM webhook_payloads WHERE number = ?1

@@ -1,0 +1,1 @@
+DELETE FROM webhook_queue WHERE number = ?1

@@ -1,0 +1,1 @@
+INSERT INTO webhook_schema (version) VALUES (?1)
