@@ -23,6 +23,8 @@ pub mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(feature = "forward")]
+mod client;
 mod delivery;
 mod error;
 #[cfg(feature = "axum")]
@@ -39,6 +41,8 @@ mod runtime;
 mod secrets;
 mod telemetry;
 mod ticket;
+#[cfg(any(feature = "postgres", feature = "forward"))]
+mod tls;
 mod webhook;
 
 pub use crate::delivery::Delivery;

@@ -1,4 +1,4 @@
-//! Timers and heavy work, kept cheap for the async runtime.
+//! Timers, cancellation and heavy work, kept cheap for the async runtime.
 
 use std::pin::pin;
 use std::task::Poll;
@@ -35,4 +35,13 @@ pub(crate) fn renewal_period(lease: Duration) -> Duration {
 /// The instant `delay` from now. `Duration::MAX` means never, rather than a panic.
 pub(crate) fn after(delay: Duration) -> tokio::time::Instant {
     tokio::time::Instant::now() + delay.min(Duration::from_secs(u32::MAX.into()))
+}
+
+/// Hands a value to a function if it is still inside when dropped, as it is when a future is cancelled.
+pub(crate) struct OnDrop<T>(pub(crate) Option<T>, pub(crate) fn(T));
+
+impl<T> Drop for OnDrop<T> {
+    fn drop(&mut self) {
+        self.0.take().map(self.1);
+    }
 }

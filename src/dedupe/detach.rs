@@ -4,6 +4,8 @@ use std::pin::Pin;
 
 use tokio::runtime::Handle;
 
+use crate::runtime::OnDrop;
+
 /// Polls `run` in place, so the usual request spawns nothing. If dropped before the end, it spawns
 /// what `adopt` makes of the rest.
 pub(super) fn finish_even_if_dropped<F, A, T>(run: F, adopt: A) -> impl Future<Output = F::Output>
@@ -19,25 +21,11 @@ where
     });
     std::future::poll_fn(move |cx| {
         // Taken out while it is polled, so that a future that has finished or panicked is never adopted.
-        let (mut run, adopt) = guard.take().expect("polled after completion");
+        let (mut run, adopt) = guard.0.take().expect("polled after completion");
         let poll = run.as_mut().poll(cx);
         if poll.is_pending() {
             guard.0 = Some((run, adopt));
         }
         poll
     })
-}
-
-struct OnDrop<T>(Option<T>, fn(T));
-
-impl<T> OnDrop<T> {
-    fn take(&mut self) -> Option<T> {
-        self.0.take()
-    }
-}
-
-impl<T> Drop for OnDrop<T> {
-    fn drop(&mut self) {
-        self.take().map(self.1);
-    }
 }

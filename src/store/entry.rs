@@ -203,6 +203,10 @@ impl Filter {
     pub fn limit(self, entries: u32) -> Self {
         Self { limit: entries, ..self }
     }
+
+    pub(super) fn repository_id(&self) -> Option<u64> {
+        self.repository.as_ref()?.parse().ok()
+    }
 }
 
 impl Default for Filter {

@@ -1,6 +1,8 @@
 //! What the SQL stores share: their format version, and how Rust's values map to 64-bit columns.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
+#[cfg(feature = "sqlite")]
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::error::StoreError;
 use super::inbox::Next;
@@ -28,17 +30,14 @@ pub(super) fn from_micros(micros: i64) -> Duration {
     Duration::from_micros(micros.max(0) as u64)
 }
 
+#[cfg(feature = "sqlite")]
 pub(super) fn epoch_micros(time: SystemTime) -> i64 {
     micros(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
+#[cfg(feature = "sqlite")]
 pub(super) fn from_epoch_micros(micros: i64) -> SystemTime {
     UNIX_EPOCH + from_micros(micros)
-}
-
-/// A token that no other claim gets, even after a database is restored from a backup.
-pub(super) fn fresh_token() -> Result<i64, StoreError> {
-    getrandom::u64().map(|bits| (bits >> 1) as i64).map_err(|error| StoreError::new(error.to_string()))
 }
 
 /// The state that a settlement asks for, and its delay in microseconds.

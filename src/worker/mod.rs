@@ -26,6 +26,8 @@ mod breaker;
 mod builder;
 mod dispatch;
 mod failure;
+#[cfg(feature = "forward")]
+mod forward;
 mod handlers;
 mod retry;
 
@@ -33,4 +35,6 @@ pub use self::breaker::CircuitBreaker;
 pub use self::builder::Worker;
 pub use self::dispatch::Drained;
 pub use self::failure::Failure;
+#[cfg(feature = "forward")]
+pub use self::forward::Forward;
 pub use self::handlers::Handlers;

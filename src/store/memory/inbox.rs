@@ -305,7 +305,7 @@ fn matches(filter: &Filter, entry: &Entry) -> bool {
     };
     let is_repository = |wanted: &String| {
         summary.repository.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(wanted))
-            || summary.repository_id.is_some_and(|id| wanted.parse() == Ok(id))
+            || summary.repository_id.is_some_and(|id| filter.repository_id() == Some(id))
     };
     filter.state.is_none_or(|state| state == entry.state)
         && filter.event.as_ref().is_none_or(is_event)

@@ -9,7 +9,8 @@ use super::matches::{self, Matched};
 use super::store::SqliteStore;
 use super::writer::Step;
 use super::{queue, reports};
-use crate::store::sql::{fresh_token, micros};
+use crate::store::fresh_token;
+use crate::store::sql::micros;
 use crate::store::{
     Admission, Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Receipt, Settlement, State, Stats,
     StoreError, Ticket,

@@ -3,7 +3,8 @@ use rusqlite::params;
 
 use super::matches::{self, Matched};
 use super::store::SqliteStore;
-use crate::store::sql::{fresh_token, micros};
+use crate::store::fresh_token;
+use crate::store::sql::micros;
 use crate::store::{Claim, Digest, Lease, Receipt, ReceiptStore, State, StoreError, Terms};
 
 #[async_trait]

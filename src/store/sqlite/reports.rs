@@ -48,7 +48,7 @@ pub(super) fn list(step: Step<'_>, receiver: &str, filter: &Filter) -> rusqlite:
         ":until": filter.until.map_or(i64::MAX, epoch_micros),
         ":event": filter.event,
         ":repository": filter.repository,
-        ":repository_id": filter.repository.as_ref().and_then(|id| id.parse().ok()).map(u64::cast_signed),
+        ":repository_id": filter.repository_id().map(u64::cast_signed),
         ":secret_label": filter.secret_label,
         ":ids": filter.ids.clone().map(|ids| serde_json::Value::from(ids).to_string()),
         ":state": filter.state.map(State::name),

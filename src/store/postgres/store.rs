@@ -1,0 +1,77 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_postgres::Transaction;
+use tokio_postgres::types::Type;
+
+use super::accept::Accepts;
+use super::database::{Database, MIGRATIONS};
+use super::pool::{OwnPool, PostgresPool};
+use super::url::Target;
+use super::wakeups::Wakeups;
+use crate::error::one_line;
+use crate::store::{StoreError, Ticket, timed};
+
+/// An inbox and inline receipts in the schema `tower_webhook` of a PostgreSQL database, which any
+/// number of processes can share. It works behind PgBouncer in transaction mode.
+#[derive(Clone)]
+pub struct PostgresStore {
+    pub(super) database: Database,
+    pub(super) accepts: Accepts,
+    pub(super) wakeups: Arc<Wakeups>,
+}
+
+impl PostgresStore {
+    /// The plain SQL of each version of the schema, oldest first, for your own migrator. A store that
+    /// finds the schema up to date runs no DDL.
+    pub const MIGRATIONS: &[&str] = MIGRATIONS;
+
+    /// Completes a delivery inside your transaction, with any driver. Bind [`Ticket::entry`] and [`Ticket::token`].
+    ///
+    /// It raises SQLSTATE `TW001`, which undoes the transaction, when another worker has taken over or
+    /// the delivery is completed already. So the transaction's other effects happen exactly once.
+    pub const COMPLETE: &str = "SELECT tower_webhook.complete($1, $2)";
+
+    /// Connects with a pool of up to 16 connections, and one more that listens if this process has a
+    /// worker. It migrates the schema and refuses a newer one.
+    ///
+    /// `sslmode=require`, `verify-ca` and `verify-full` all check the certificate and the host name,
+    /// against the system's roots or `sslrootcert=FILE`.
+    pub async fn connect(url: &str) -> Result<Self, StoreError> {
+        let target = parse(url)?;
+        Self::open(OwnPool::new(&target).map_err(StoreError::new)?, Some(target)).await
+    }
+
+    /// Uses your pool. Workers in other processes than the receiver's find new work by polling, unless
+    /// `listen_url` gives them a connection for `LISTEN`.
+    pub async fn from_pool(pool: impl PostgresPool, listen_url: Option<&str>) -> Result<Self, StoreError> {
+        Self::open(pool, listen_url.map(parse).transpose()?).await
+    }
+
+    /// Runs [`COMPLETE`](Self::COMPLETE) in a tokio-postgres transaction.
+    pub async fn complete_in(transaction: &Transaction<'_>, ticket: Ticket) -> Result<(), StoreError> {
+        let completed =
+            transaction.query_typed(Self::COMPLETE, &[(&ticket.entry, Type::INT8), (&ticket.token, Type::INT8)]).await;
+        completed.map(drop).map_err(StoreError::new)
+    }
+
+    async fn open(pool: impl PostgresPool, listen_at: Option<Target>) -> Result<Self, StoreError> {
+        let open = async { Database::open(pool).await.map_err(StoreError::new) };
+        let database = timed(Duration::from_secs(30), open)
+            .await
+            .map_err(|error| StoreError::new(format!("cannot use PostgreSQL: {error}")))?;
+        let wakeups = Wakeups::start(database.clone(), listen_at);
+        Ok(Self { accepts: Accepts::start(database.clone(), wakeups.clone()), database, wakeups })
+    }
+}
+
+fn parse(url: &str) -> Result<Target, StoreError> {
+    Target::parse(url).map_err(|error| StoreError::new(format!("bad PostgreSQL URL: {}", one_line(&*error))))
+}
+
+impl fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresStore").finish_non_exhaustive()
+    }
+}
