@@ -3,6 +3,9 @@
 #![forbid(unsafe_code)]
 
 // The stages, in the order that a request meets them.
+#[cfg(feature = "guards")]
+pub mod source;
+
 pub mod body;
 
 pub mod verify;
@@ -11,11 +14,17 @@ pub mod events;
 
 pub mod authorize;
 
+#[cfg(feature = "guards")]
+pub mod rate_limit;
+
 pub mod dedupe;
 
 pub mod inbox;
 
 pub mod worker;
+
+#[cfg(feature = "recovery")]
+pub mod recovery;
 
 // What the stages stand on.
 pub mod provider;

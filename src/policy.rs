@@ -157,11 +157,10 @@ impl Policy {
             return Err(ConfigError::new(format!("the {name} rule would deny every delivery: {cause}")));
         }
 
-        let entries = || [&self.repositories, &self.owners, &self.senders].into_iter().flatten().flatten();
-        if !scheme.has_numeric_ids() && entries().any(|entry| entry.name.is_none()) {
-            return Err(ConfigError::new(format!(
-                "{sender} has no numeric ids; allow repositories and accounts by name"
-            )));
+        for (field, name, rule) in [(Field::Repository, "repository", &self.repositories), (Field::Owner, "owner", &self.owners), (Field::Sender, "sender", &self.senders)] {
+            if !scheme.has_numeric_id(field) && rule.iter().flatten().any(|entry| entry.id.is_some()) {
+                return Err(ConfigError::new(format!("{sender} gives no numeric id for the {name}; allow it by name")));
+            }
         }
         let is_full_name = |name: &str| {
             name.split_once('/').is_some_and(|(owner, rest)| !owner.is_empty() && !rest.is_empty())

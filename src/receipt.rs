@@ -23,7 +23,7 @@ pub enum ReplayGuard {
 
 impl ReplayGuard {
     pub(crate) fn receipt(self, receiver: &str, delivery: &Delivery) -> Receipt {
-        let scope = Scope::new(receiver, delivery.tenant(), delivery.event());
+        let scope = Scope::new(receiver, delivery.provider().name(), delivery.event(), delivery.tenant());
         let is_guarded = match self {
             Self::UniqueEvents => delivery.provider().scheme().never_repeats(delivery.event(), delivery.action()),
             Self::AllEvents => true,
@@ -37,13 +37,13 @@ impl ReplayGuard {
     }
 }
 
-/// A hash of the receiver, tenant and event, within which ids and fingerprints are unique.
+/// A hash of the receiver, sender, event and tenant, within which ids and fingerprints are unique.
 pub(crate) struct Scope([u8; 32]);
 
 impl Scope {
-    pub(crate) fn new(receiver: &str, tenant: Option<&str>, event: &str) -> Self {
+    pub(crate) fn new(receiver: &str, provider: &str, event: &str, tenant: Option<&str>) -> Self {
         let mut hash = Sha256::new();
-        for part in [Some(receiver), Some(event), tenant].into_iter().flatten() {
+        for part in [receiver, provider, event].into_iter().chain(tenant) {
             hash.update(part);
             // No UTF-8 text holds this byte, so parts cannot run together.
             hash.update([0xff]);

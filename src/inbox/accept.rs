@@ -68,7 +68,7 @@ impl Inbox {
             receiver: self.0.name.clone(),
             receipt,
             line: ordering_key
-                .map(|key| Scope::new(self.name(), delivery.tenant(), "").digest(b'o', &[], key.as_bytes())),
+                .map(|key| Scope::new(self.name(), "", "", delivery.tenant()).digest(b'o', &[], key.as_bytes())),
             summary: Summary {
                 id: delivery.id().to_owned(),
                 event: delivery.event().to_owned(),

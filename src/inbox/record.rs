@@ -61,8 +61,9 @@ impl Codec {
 
 fn encode_plain(delivery: &Delivery) -> Result<Vec<u8>, BoxError> {
     let (facts, body) = (delivery.facts(), delivery.raw_body());
+    let provider = delivery.provider().scheme().stored();
     let head: Head<&str> = (
-        delivery.provider().name(),
+        &provider,
         delivery.id(),
         delivery.event(),
         delivery.action(),
@@ -89,7 +90,7 @@ fn encode_plain(delivery: &Delivery) -> Result<Vec<u8>, BoxError> {
 fn decode_plain(record: &[u8]) -> Result<Delivery, Unreadable> {
     let (head, signed_body) = split(record).ok_or(Unreadable::Damaged)?;
     let (provider, id, event, action, tenant, secret_label, micros, request_id, headers) = head;
-    let provider = Provider::stored(&provider).ok_or(Unreadable::TooNew)?;
+    let provider = Provider::from_stored(&provider).ok_or(Unreadable::TooNew)?;
     Ok(Delivery::new(Facts {
         payload: Document::parse(provider.scheme().decode(&signed_body)).ok_or(Unreadable::Damaged)?,
         provider,

@@ -10,6 +10,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use self::scan::Member;
 
@@ -80,6 +81,12 @@ impl<'a> Value<'a> {
             }
         });
         scanned.map_or([Self::ABSENT; N], |()| values)
+    }
+
+    /// The element of an array that has exactly one.
+    pub(crate) fn only_element(self) -> Option<Self> {
+        let [element]: [&RawValue; 1] = serde_json::from_slice(self.0).ok()?;
+        Some(Self(element.get().as_bytes()))
     }
 
     pub(crate) fn text(self) -> Option<Cow<'a, str>> {

@@ -1,7 +1,9 @@
-//! Small readers that the forges' modules share.
+//! Small readers that the senders' modules share.
+
+use sha2::{Digest, Sha256};
 
 use crate::identity::Identity;
-use crate::json::Value;
+use crate::json::{Document, Value};
 
 /// The object's `id` and its name under `name_key`.
 pub(super) fn identity(object: Value<'_>, name_key: &str) -> Option<Identity> {
@@ -21,4 +23,9 @@ pub(super) fn branch_or_tag(kind: &str, name: &str) -> Option<String> {
         "tag" => Some(format!("refs/tags/{name}")),
         _ => None,
     }
+}
+
+/// An id for a delivery whose sender gives none: a hash of `salt` and the payload.
+pub(super) fn content_id(salt: &str, payload: &Document) -> String {
+    const_hex::encode(&Sha256::new_with_prefix(salt).chain_update(payload.bytes()).finalize()[..16])
 }

@@ -1,8 +1,19 @@
-//! Everything particular to one sender sits behind [`Provider`], in that sender's module.
+#![doc = include_str!("../../docs/senders.md")]
 
+// One module for each sender.
+mod bitbucket;
+mod custom;
+mod gitea;
+mod github;
+mod gitlab;
+mod shopify;
+mod slack;
+mod standard;
+mod stripe;
+
+// What they share.
 mod fields;
 mod form;
-mod github;
 mod scheme;
 mod signature;
 
@@ -13,6 +24,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::HeaderMap;
 
+pub use self::custom::{CustomHmac, Location};
 use self::scheme::Scheme;
 pub(crate) use self::scheme::{Description, Handshake};
 pub use self::signature::Encoding;
@@ -31,7 +43,7 @@ pub struct Provider {
     tolerance: Duration,
 }
 
-const BUILT_IN: &[fn() -> Provider] = &[Provider::github];
+const BUILT_IN: &[fn() -> Provider] = &[Provider::github, Provider::gitea, Provider::forgejo, Provider::gitlab, Provider::bitbucket_cloud, Provider::bitbucket_data_center, Provider::standard_webhooks, Provider::svix, Provider::stripe, Provider::slack, Provider::shopify];
 
 impl Provider {
     /// GitHub and GitHub Enterprise Server, with JSON or form bodies.
@@ -39,8 +51,63 @@ impl Provider {
         Self::new(github::GitHub)
     }
 
+    /// Gitea, with JSON or form bodies.
+    pub fn gitea() -> Self {
+        Self::new(gitea::Gitea::original())
+    }
+
+    /// Forgejo, with JSON or form bodies.
+    pub fn forgejo() -> Self {
+        Self::new(gitea::Gitea::forgejo())
+    }
+
+    /// GitLab. A secret that starts with `whsec_` is a signing token; any other is a secret token.
+    pub fn gitlab() -> Self {
+        Self::new(gitlab::GitLab)
+    }
+
+    /// Bitbucket Cloud.
+    pub fn bitbucket_cloud() -> Self {
+        Self::new(bitbucket::Bitbucket::Cloud)
+    }
+
+    /// Bitbucket Data Center.
+    pub fn bitbucket_data_center() -> Self {
+        Self::new(bitbucket::Bitbucket::DataCenter)
+    }
+
+    /// Any sender that follows Standard Webhooks.
+    pub fn standard_webhooks() -> Self {
+        Self::new(standard::Standard::WEBHOOKS)
+    }
+
+    /// Any sender that uses Svix.
+    pub fn svix() -> Self {
+        Self::new(standard::Standard::SVIX)
+    }
+
+    /// Stripe.
+    pub fn stripe() -> Self {
+        Self::new(stripe::Stripe)
+    }
+
+    /// Slack's events, slash commands and interactions.
+    pub fn slack() -> Self {
+        Self::new(slack::Slack)
+    }
+
+    /// Shopify.
+    pub fn shopify() -> Self {
+        Self::new(shopify::Shopify)
+    }
+
+    /// Any other sender of an HMAC-SHA256 in one header. Fails for a header name that is none.
+    pub fn custom(sender: CustomHmac) -> Result<Self, ConfigError> {
+        custom::Custom::new(sender).map(Self::new)
+    }
+
     /// The sender's short name, such as `github`.
-    pub fn name(&self) -> &'static str {
+    pub fn name(&self) -> &str {
         self.scheme.name()
     }
 
@@ -60,10 +127,10 @@ impl Provider {
         Self { scheme: Arc::new(scheme), clock: None, tolerance: Duration::from_secs(300) }
     }
 
-    /// The provider that can read payloads stored under this name.
-    pub(crate) fn stored(name: &str) -> Option<Self> {
+    /// The provider that was stored with a delivery in this form.
+    pub(crate) fn from_stored(stored: &str) -> Option<Self> {
         static ALL: LazyLock<Vec<Provider>> = LazyLock::new(|| BUILT_IN.iter().map(|provider| provider()).collect());
-        ALL.iter().find(|provider| provider.name() == name).cloned()
+        ALL.iter().find(|provider| provider.name() == stored).cloned().or_else(|| custom::Custom::from_stored(stored).map(Self::new))
     }
 
     pub(crate) fn scheme(&self) -> &dyn Scheme {
@@ -122,7 +189,7 @@ impl FromStr for Provider {
     fn from_str(name: &str) -> Result<Self, ConfigError> {
         let providers = || BUILT_IN.iter().map(|provider| provider());
         providers().find(|provider| provider.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let names: Vec<_> = providers().map(|provider| provider.name()).collect();
+            let names: Vec<_> = providers().map(|provider| provider.name().to_owned()).collect();
             ConfigError::new(format!("unknown provider {name:?}; choose one of {}", names.join(", ")))
         })
     }

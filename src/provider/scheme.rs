@@ -10,8 +10,13 @@ use crate::outcome::Refusal;
 
 /// Everything particular to one sender. The defaults describe one that posts JSON and is no forge.
 pub(crate) trait Scheme: Send + Sync + 'static {
-    /// Stored with each delivery in an inbox, so it never changes.
-    fn name(&self) -> &'static str;
+    /// Part of every receipt's key, so it never changes.
+    fn name(&self) -> &str;
+
+    /// What an inbox stores with a delivery, for a worker to find this sender again.
+    fn stored(&self) -> std::borrow::Cow<'_, str> {
+        self.name().into()
+    }
 
     /// Parses the signature from the headers alone.
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal>;
@@ -35,7 +40,7 @@ pub(crate) trait Scheme: Send + Sync + 'static {
     }
 
     /// Adds the headers with which the sender would send `message`.
-    #[cfg_attr(not(any(feature = "forward", feature = "testing")), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "forward", feature = "testing")), allow(dead_code))]
     fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()>;
 
     /// Whether equal bytes always mean the same occurrence, so that a second copy is a replay.
@@ -58,8 +63,8 @@ pub(crate) trait Scheme: Send + Sync + 'static {
         false
     }
 
-    /// Whether repositories and accounts have numeric ids.
-    fn has_numeric_ids(&self) -> bool {
+    /// Whether a policy can name this field by a numeric id.
+    fn has_numeric_id(&self, _field: Field) -> bool {
         true
     }
 
@@ -116,6 +121,7 @@ pub(crate) enum Handshake {
 }
 
 /// A delivery about to be signed.
+#[cfg_attr(not(any(feature = "forward", feature = "testing")), allow(dead_code))]
 pub(crate) struct Message<'a> {
     pub(crate) secret: &'a [u8],
     pub(crate) id: &'a str,

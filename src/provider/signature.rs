@@ -11,6 +11,7 @@ use crate::outcome::Refusal;
 pub(crate) type Mac = [u8; 32];
 
 /// What a request's headers claim.
+#[derive(Default)]
 pub(crate) struct Signature {
     /// Any one may match: some senders sign with each of their secrets during a rotation.
     pub(crate) macs: Vec<Mac>,
@@ -19,28 +20,29 @@ pub(crate) struct Signature {
     /// Seconds since the Unix epoch, signed as part of the prefix.
     pub(crate) timestamp: Option<u64>,
     pub(crate) covers: Covers,
+    /// From a sender that shows the secret itself: [`Key::of_token`] of what it showed.
+    pub(crate) token: Option<Mac>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) enum Covers {
+    #[default]
     Body,
     /// The JSON inside a form, rather than the form.
     DecodedBody,
-    /// The sender shows the secret itself.
-    Nothing,
 }
 
 impl Signature {
     pub(super) fn of_body(mac: Option<Mac>) -> Result<Self, Refusal> {
         let macs = vec![mac.ok_or(Refusal::BAD_SIGNATURE)?];
-        Ok(Self { macs, prefix: String::new(), timestamp: None, covers: Covers::Body })
+        Ok(Self { macs, ..Self::default() })
     }
 
-    pub(super) fn timestamped(macs: Option<Vec<Mac>>, timestamp: &str, prefix: String) -> Result<Self, Refusal> {
+    pub(super) fn timestamped(macs: Vec<Mac>, timestamp: &str, prefix: String) -> Result<Self, Refusal> {
         let seconds = timestamp.bytes().all(|byte| byte.is_ascii_digit()).then(|| timestamp.parse().ok()).flatten();
-        match macs.zip(seconds) {
-            Some((macs, seconds)) if !macs.is_empty() => {
-                Ok(Self { macs, prefix, timestamp: Some(seconds), covers: Covers::Body })
+        match seconds {
+            Some(seconds) if !macs.is_empty() => {
+                Ok(Self { macs, prefix, timestamp: Some(seconds), ..Self::default() })
             }
             _ => Err(Refusal::BAD_SIGNATURE),
         }
@@ -53,6 +55,11 @@ pub(crate) struct Key(Hmac<Sha256>);
 impl Key {
     pub(super) fn new(bytes: &[u8]) -> Self {
         Self(Hmac::new_from_slice(bytes).expect("HMAC takes a key of any length"))
+    }
+
+    /// A token's hash, so that comparing two takes the same time whatever their lengths.
+    pub(crate) fn of_token(token: &[u8]) -> Mac {
+        Self::new(token).finish()
     }
 
     pub(crate) fn update(&mut self, bytes: &[u8]) {

@@ -64,9 +64,9 @@ impl<T: ReceiptStore + ?Sized> ReceiptStore for Arc<T> {
 /// The two ways to recognise a delivery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Receipt {
-    /// A hash of the receiver's name, the tenant, the event, the delivery id and the installation.
+    /// A hash of the receiver's name, the sender, the tenant, the event, the delivery id and the installation.
     pub key: Digest,
-    /// A hash of the receiver's name, the tenant, the event and the MAC, for bytes that cannot honestly repeat.
+    /// A hash of the receiver's name, the sender, the tenant, the event and the MAC, for bytes that cannot honestly repeat.
     pub fingerprint: Option<Digest>,
 }
 

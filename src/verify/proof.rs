@@ -60,12 +60,12 @@ pub(super) struct Proof {
 
 impl Proof {
     pub(super) fn begin(provider: Provider, tenant: Tenant, signature: Signature) -> Result<Self, Refusal> {
-        if signature.covers == Covers::Nothing {
+        if signature.macs.is_empty() {
             // A wrong token needs no body to be refused.
             find_signer(&provider, &tenant.secrets, &signature, None, &[])?;
         }
         let mut streamed =
-            provider.scheme().key(tenant.secrets.first().expose()).ok().filter(|_| signature.covers == Covers::Body);
+            provider.scheme().key(tenant.secrets.first().expose()).ok().filter(|_| signature.covers == Covers::Body && !signature.macs.is_empty());
         streamed.iter_mut().for_each(|key| key.update(signature.prefix.as_bytes()));
         Ok(Self { provider, tenant, signature, streamed })
     }
@@ -86,7 +86,7 @@ impl Proof {
         let description = scheme.describe(headers, &payload)?;
         let kept = scheme.kept_headers().iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone())));
         Ok(Delivery::new(Facts {
-            replay_mac: (!description.id_is_signed && signature.covers != Covers::Nothing).then_some(mac),
+            replay_mac: mac.filter(|_| !description.id_is_signed),
             description,
             signed_body: body,
             payload,
@@ -101,21 +101,25 @@ impl Proof {
     }
 }
 
+/// The secret that the request proves, and the MAC if it was proved by one rather than by a token.
 fn find_signer<'a>(
     provider: &Provider,
     secrets: &'a Secrets,
     signature: &Signature,
     mut first_streamed: Option<Key>,
     covered: &[u8],
-) -> Result<(&'a Secret, Mac), Refusal> {
-    let covered = if signature.covers == Covers::Nothing { &[] } else { covered };
+) -> Result<(&'a Secret, Option<Mac>), Refusal> {
     let signed_by = |secret: &'a Secret| {
+        if signature.token.is_some_and(|shown| shown.ct_eq(&Key::of_token(secret.expose())).into()) {
+            return Some((secret, None));
+        }
+        signature.macs.first()?;
         let mac = match first_streamed.take() {
             Some(key) => key.finish(),
             None => provider.scheme().key(secret.expose()).ok()?.mac(&signature.prefix, covered),
         };
         let matches = signature.macs.iter().fold(Choice::from(0), |any, claimed| any | claimed.ct_eq(&mac));
-        bool::from(matches).then_some((secret, mac))
+        bool::from(matches).then_some((secret, Some(mac)))
     };
     secrets.iter().find_map(signed_by).ok_or(Refusal::WRONG_SIGNATURE)
 }

@@ -29,8 +29,7 @@ impl Webhook {
             limits: Limits::new(),
             events: Choice::Open,
             policy: Policy::new(),
-            dedupe: Choice::Open,
-        }
+            dedupe: Choice::Open, #[cfg(feature = "guards")] guards: Default::default() }
     }
 }
 
@@ -44,6 +43,8 @@ pub struct WebhookBuilder {
     events: Choice<Vec<String>>,
     policy: Policy,
     dedupe: Choice<DedupeLayer>,
+    #[cfg(feature = "guards")]
+    guards: super::stack::Guards,
 }
 
 #[derive(Debug, Clone)]
@@ -104,6 +105,20 @@ impl WebhookBuilder {
         Self { limits, ..self }
     }
 
+    /// Refuses requests from other addresses before anything else.
+    #[cfg(feature = "guards")]
+    pub fn source(mut self, allowlist: crate::source::SourceLayer) -> Self {
+        self.guards.source = Some(allowlist);
+        self
+    }
+
+    /// Limits the rate of deliveries that the policy has allowed.
+    #[cfg(feature = "guards")]
+    pub fn rate_limit(mut self, limit: crate::rate_limit::RateLimitLayer) -> Self {
+        self.guards.rate_limit = Some(limit);
+        self
+    }
+
     /// Deduplicates inline with default settings; see [`DedupeLayer::new`].
     pub fn dedupe(self, name: impl Into<String>, store: impl ReceiptStore) -> Self {
         self.dedupe_with(DedupeLayer::new(name, store))
@@ -130,7 +145,7 @@ impl WebhookBuilder {
             Choice::Made(dedupe) => Some(check_name(dedupe.name()).map(|()| dedupe)?),
         };
         let verifier = Verifier::new(self.provider, self.tenants, self.limits)?;
-        Ok(Webhook(Arc::new(Stages { verifier, events, policy: self.policy, dedupe })))
+        Ok(Webhook(Arc::new(Stages { verifier, events, policy: self.policy, dedupe, #[cfg(feature = "guards")] guards: self.guards })))
     }
 
     /// The service that commits each delivery to `inbox` and answers 202. It fails where [`build`](Self::build) does.

@@ -35,6 +35,15 @@ pub(super) struct Stages {
     pub(super) events: EventsLayer,
     pub(super) policy: Policy,
     pub(super) dedupe: Option<DedupeLayer>,
+    #[cfg(feature = "guards")]
+    pub(super) guards: Guards,
+}
+
+#[cfg(feature = "guards")]
+#[derive(Debug, Clone, Default)]
+pub(super) struct Guards {
+    pub(super) source: Option<crate::source::SourceLayer>,
+    pub(super) rate_limit: Option<crate::rate_limit::RateLimitLayer>,
 }
 
 impl Webhook {
@@ -63,6 +72,10 @@ pub struct WebhookService<S> {
 
 // The way of a request. The stages are the ones behind the public layers, called in one future.
 stage_service!(WebhookService reads the body: |service, request| {
+    #[cfg(feature = "guards")]
+    if let Some(Err(refusal)) = service.stages.guards.source.as_ref().map(|source| source.check(&request)) {
+        return ResponseFuture::refused(telemetry::unverified(refusal));
+    }
     // What the head alone can refuse costs no read, no allocation and no lookup.
     let plausible = match service.stages.verifier.check_head(&request) {
         Ok(plausible) => plausible,
@@ -97,6 +110,12 @@ impl Stages {
         if let Some(policy) = tenant_policy {
             policy.check(delivery).await?;
         }
-        self.policy.check(delivery).await
+        self.policy.check(delivery).await?;
+        // After the policies, so that what they deny spends nobody's quota.
+        #[cfg(feature = "guards")]
+        if let Some(rate_limit) = &self.guards.rate_limit {
+            rate_limit.check(delivery)?;
+        }
+        Ok(())
     }
 }

@@ -29,7 +29,7 @@ static KEPT: [HeaderName; 5] = [
 ];
 
 impl Scheme for GitHub {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         "github"
     }
 
