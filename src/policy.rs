@@ -157,7 +157,11 @@ impl Policy {
             return Err(ConfigError::new(format!("the {name} rule would deny every delivery: {cause}")));
         }
 
-        for (field, name, rule) in [(Field::Repository, "repository", &self.repositories), (Field::Owner, "owner", &self.owners), (Field::Sender, "sender", &self.senders)] {
+        for (field, name, rule) in [
+            (Field::Repository, "repository", &self.repositories),
+            (Field::Owner, "owner", &self.owners),
+            (Field::Sender, "sender", &self.senders),
+        ] {
             if !scheme.has_numeric_id(field) && rule.iter().flatten().any(|entry| entry.id.is_some()) {
                 return Err(ConfigError::new(format!("{sender} gives no numeric id for the {name}; allow it by name")));
             }

@@ -49,9 +49,14 @@ impl RateLimitLayer {
     }
 
     fn new(deliveries: u32, period: Duration, is_per_repository: bool) -> Result<Self, ConfigError> {
-        let quota = NonZeroU32::new(deliveries).and_then(|burst| Some(Quota::with_period(period / deliveries)?.allow_burst(burst)));
+        let quota = NonZeroU32::new(deliveries)
+            .and_then(|burst| Some(Quota::with_period(period / deliveries)?.allow_burst(burst)));
         let quota = quota.ok_or_else(|| ConfigError::new("a rate limit needs a count and a period above zero"))?;
-        Ok(Self(Arc::new(Limiter { buckets: DefaultKeyedRateLimiter::keyed(quota), is_per_repository, checks: AtomicUsize::new(0) })))
+        Ok(Self(Arc::new(Limiter {
+            buckets: DefaultKeyedRateLimiter::keyed(quota),
+            is_per_repository,
+            checks: AtomicUsize::new(0),
+        })))
     }
 
     pub(crate) fn check(&self, delivery: &Delivery) -> Result<(), Refusal> {
@@ -63,7 +68,8 @@ impl RateLimitLayer {
         let repository = is_per_repository.then(|| delivery.repository().map(Identity::stable_key)).flatten();
         buckets.check_key(&(delivery.facts().tenant.clone(), repository)).map_err(|until| {
             let mut refusal = Refusal::RATE_LIMITED;
-            refusal.retry_after_seconds = Some(until.wait_time_from(buckets.clock().now()).as_secs_f64().ceil().max(1.0) as u32);
+            refusal.retry_after_seconds =
+                Some(until.wait_time_from(buckets.clock().now()).as_secs_f64().ceil().max(1.0) as u32);
             refusal
         })
     }

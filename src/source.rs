@@ -59,15 +59,24 @@ impl SourceLayer {
     pub(crate) fn check<B>(&self, request: &Request<B>) -> Result<(), Refusal> {
         let peer = request.extensions().get::<SocketAddr>();
         #[cfg(feature = "axum")]
-        let peer = peer.or_else(|| request.extensions().get::<axum::extract::ConnectInfo<SocketAddr>>().map(|info| &info.0));
+        let peer =
+            peer.or_else(|| request.extensions().get::<axum::extract::ConnectInfo<SocketAddr>>().map(|info| &info.0));
         let mut source = peer.ok_or(Refusal::NO_PEER)?.ip().to_canonical();
 
         // Each proxy appends who called it, so walk from the right; further left, a sender writes what it likes.
-        let mut hops = request.headers().get_all("x-forwarded-for").iter().rev().flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
-        while self.proxies.iter().any(|range| range.contains(&source)) && let Some(hop) = hops.next() {
+        let mut hops = request
+            .headers()
+            .get_all("x-forwarded-for")
+            .iter()
+            .rev()
+            .flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+        while self.proxies.iter().any(|range| range.contains(&source))
+            && let Some(hop) = hops.next()
+        {
             source = address(hop).ok_or(Refusal::SOURCE_DENIED)?;
         }
-        let is_allowed = self.allowed.read().unwrap_or_else(PoisonError::into_inner).iter().any(|range| range.contains(&source));
+        let is_allowed =
+            self.allowed.read().unwrap_or_else(PoisonError::into_inner).iter().any(|range| range.contains(&source));
         if is_allowed { Ok(()) } else { Err(Refusal::SOURCE_DENIED) }
     }
 }
@@ -75,7 +84,10 @@ impl SourceLayer {
 /// Some proxies write the port too.
 fn address(hop: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(hop).ok()?.trim();
-    text.parse().or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip())).ok().map(|address: IpAddr| address.to_canonical())
+    text.parse()
+        .or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip()))
+        .ok()
+        .map(|address: IpAddr| address.to_canonical())
 }
 
 fn parse(ranges: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<IpNet>, ConfigError> {

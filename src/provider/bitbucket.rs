@@ -59,11 +59,19 @@ impl Scheme for Bitbucket {
 
     /// Data Center dates its pushes. Cloud does not, so the same push can honestly come twice.
     fn never_repeats(&self, event: &str, _: Option<&str>) -> bool {
-        event.ends_with("created") || matches!(event, "repo:refs_changed" | "pr:opened" | "pr:merged" | "pr:comment:added" | "repo:comment:added")
+        event.ends_with("created")
+            || matches!(
+                event,
+                "repo:refs_changed" | "pr:opened" | "pr:merged" | "pr:comment:added" | "repo:comment:added"
+            )
     }
 
     fn may_name(&self, field: Field, event: Option<&str>) -> bool {
-        let has_ref = |event: &str| matches!(event, "repo:push" | "repo:refs_changed") || event.starts_with("pullrequest:") || event.starts_with("pr:");
+        let has_ref = |event: &str| {
+            matches!(event, "repo:push" | "repo:refs_changed")
+                || event.starts_with("pullrequest:")
+                || event.starts_with("pr:")
+        };
         match field {
             Field::Installation => false,
             Field::Ref => event.is_none_or(has_ref),
@@ -80,7 +88,10 @@ impl Scheme for Bitbucket {
             return identity(payload.get("repository"), "full_name");
         }
         let [id, slug, project] = target_repository(payload).fields(["id", "slug", "project"]);
-        Identity::new(id.number(), project.get("key").text().zip(slug.text()).map(|(key, slug)| format!("{key}/{slug}")))
+        Identity::new(
+            id.number(),
+            project.get("key").text().zip(slug.text()).map(|(key, slug)| format!("{key}/{slug}")),
+        )
     }
 
     /// The workspace, or the project.
@@ -99,10 +110,14 @@ impl Scheme for Bitbucket {
     /// A push that changes several refs has no one ref, so a ref rule denies it.
     fn git_ref(&self, event: &str, payload: &Document) -> Option<String> {
         match (self, event) {
-            (Self::Cloud, "repo:push") => payload.get("push").get("changes").only_element()?.fields(["new", "old"]).into_iter().find_map(|state| {
-                let [kind, name] = state.fields(["type", "name"]);
-                branch_or_tag(&kind.text()?, &name.text()?)
-            }),
+            (Self::Cloud, "repo:push") => {
+                payload.get("push").get("changes").only_element()?.fields(["new", "old"]).into_iter().find_map(
+                    |state| {
+                        let [kind, name] = state.fields(["type", "name"]);
+                        branch_or_tag(&kind.text()?, &name.text()?)
+                    },
+                )
+            }
             (Self::Cloud, _) => branch(payload.get("pullrequest").get("destination").get("branch").get("name")),
             (Self::DataCenter, "repo:refs_changed") => payload.get("changes").only_element()?.get("refId").string(),
             (Self::DataCenter, _) => payload.get("pullRequest").get("toRef").get("id").string(),
@@ -112,5 +127,7 @@ impl Scheme for Bitbucket {
 
 /// Data Center's pull request events name their repository only as the target.
 fn target_repository(payload: &Document) -> Value<'_> {
-    Some(payload.get("repository")).filter(|repository| repository.exists()).unwrap_or_else(|| payload.get("pullRequest").get("toRef").get("repository"))
+    Some(payload.get("repository"))
+        .filter(|repository| repository.exists())
+        .unwrap_or_else(|| payload.get("pullRequest").get("toRef").get("repository"))
 }

@@ -67,7 +67,14 @@ impl Location {
 impl CustomHmac {
     /// A sender with a name of your choice, which becomes part of its receipts' keys, and its signature's header.
     pub fn new(name: impl Into<String>, header: impl Into<String>) -> Self {
-        Self { name: name.into(), header: header.into(), prefix: String::new(), encoding: Encoding::Hex, id: None, event: None }
+        Self {
+            name: name.into(),
+            header: header.into(),
+            prefix: String::new(),
+            encoding: Encoding::Hex,
+            id: None,
+            event: None,
+        }
     }
 
     /// What stands before the signature, such as `sha256=`. The default is nothing.
@@ -103,17 +110,32 @@ type Stored = (String, String, String, bool, Option<(bool, String)>, Option<(boo
 impl Custom {
     pub(super) fn new(settings: CustomHmac) -> Result<Self, ConfigError> {
         let no_header = |name: &str| ConfigError::new(format!("{name:?} is no header name"));
-        if let Some(bad) = [&settings.id, &settings.event].into_iter().flatten().find(|location| location.is_header && location.header_name().is_none()) {
+        if let Some(bad) = [&settings.id, &settings.event]
+            .into_iter()
+            .flatten()
+            .find(|location| location.is_header && location.header_name().is_none())
+        {
             return Err(no_header(&bad.name));
         }
         let name = settings.header.parse().map_err(|_| no_header(&settings.header))?;
-        Ok(Self { signature: MacHeader { name, prefix: settings.prefix.clone().into(), encoding: settings.encoding }, settings })
+        Ok(Self {
+            signature: MacHeader { name, prefix: settings.prefix.clone().into(), encoding: settings.encoding },
+            settings,
+        })
     }
 
     pub(super) fn from_stored(stored: &str) -> Option<Self> {
         let (name, header, prefix, is_base64, id, event): Stored = serde_json::from_str(stored).ok()?;
         let [id, event] = [id, event].map(|location| location.map(|(is_header, name)| Location { is_header, name }));
-        Self::new(CustomHmac { name, header, prefix, encoding: if is_base64 { Encoding::Base64 } else { Encoding::Hex }, id, event }).ok()
+        Self::new(CustomHmac {
+            name,
+            header,
+            prefix,
+            encoding: if is_base64 { Encoding::Base64 } else { Encoding::Hex },
+            id,
+            event,
+        })
+        .ok()
     }
 }
 
@@ -124,7 +146,8 @@ impl Scheme for Custom {
 
     fn stored(&self) -> Cow<'_, str> {
         let CustomHmac { name, header, prefix, encoding, id, event } = &self.settings;
-        let [id, event] = [id, event].map(|location| location.as_ref().map(|location| (location.is_header, &location.name)));
+        let [id, event] =
+            [id, event].map(|location| location.as_ref().map(|location| (location.is_header, &location.name)));
         serde_json::json!([name, header, prefix, *encoding == Encoding::Base64, id, event]).to_string().into()
     }
 
@@ -135,7 +158,10 @@ impl Scheme for Custom {
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
         let CustomHmac { id, event, .. } = &self.settings;
         let named = Description::new(
-            id.as_ref().map_or_else(|| Some(const_hex::encode(fastrand::u128(..).to_be_bytes()).into()), |id| id.read(headers, payload)),
+            id.as_ref().map_or_else(
+                || Some(const_hex::encode(fastrand::u128(..).to_be_bytes()).into()),
+                |id| id.read(headers, payload),
+            ),
             event.as_ref().map_or(Some("message".into()), |event| event.read(headers, payload)),
         )?;
         Ok(Description { id_is_signed: id.as_ref().is_some_and(|id| !id.is_header), ..named })

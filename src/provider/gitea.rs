@@ -62,10 +62,16 @@ impl Scheme for Gitea {
             "create" => payload.has("pusher_type") || payload.has("commits"),
             "delete" => payload.has("sha") || payload.has("commits"),
             "issues" => payload.has("comment"),
-            "repository" => ["comment", "issue", "package", "page", "pull_request", "release"].iter().any(|key| payload.has(key)),
+            "repository" => {
+                ["comment", "issue", "package", "page", "pull_request", "release"].iter().any(|key| payload.has(key))
+            }
             _ => false,
         };
-        if is_impostor { Err(Refusal::WRONG_EVENT) } else { Ok(Description { action: payload.get("action").string(), ..named }) }
+        if is_impostor {
+            Err(Refusal::WRONG_EVENT)
+        } else {
+            Ok(Description { action: payload.get("action").string(), ..named })
+        }
     }
 
     fn kept_headers(&self) -> &[HeaderName] {
@@ -79,7 +85,12 @@ impl Scheme for Gitea {
     }
 
     fn never_repeats(&self, event: &str, action: Option<&str>) -> bool {
-        matches!((event, action), ("push" | "fork", _) | ("issues" | "pull_request", Some("opened")) | ("issue_comment" | "repository", Some("created")))
+        matches!(
+            (event, action),
+            ("push" | "fork", _)
+                | ("issues" | "pull_request", Some("opened"))
+                | ("issue_comment" | "repository", Some("created"))
+        )
     }
 
     fn may_name(&self, field: Field, event: Option<&str>) -> bool {

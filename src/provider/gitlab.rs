@@ -16,7 +16,8 @@ static TOKEN: HeaderName = HeaderName::from_static("x-gitlab-token");
 static EVENT: HeaderName = HeaderName::from_static("x-gitlab-event");
 static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 static EVENT_UUID: HeaderName = HeaderName::from_static("x-gitlab-event-uuid");
-static KEPT: [HeaderName; 2] = [HeaderName::from_static("x-gitlab-instance"), HeaderName::from_static("x-gitlab-webhook-uuid")];
+static KEPT: [HeaderName; 2] =
+    [HeaderName::from_static("x-gitlab-instance"), HeaderName::from_static("x-gitlab-webhook-uuid")];
 
 fn is_signing_token(secret: &[u8]) -> bool {
     secret.starts_with(b"whsec_")
@@ -30,15 +31,23 @@ impl Scheme for GitLab {
     /// A hook can have both tokens. Either proves that the sender knows one of our secrets.
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
         let mut tokens = headers.get_all(&TOKEN).iter().filter(|token| !token.is_empty());
-        let (token, None) = (tokens.next().map(|token| Key::of_token(token.as_bytes())), tokens.next()) else { return Err(Refusal::BAD_SIGNATURE) };
+        let (token, None) = (tokens.next().map(|token| Key::of_token(token.as_bytes())), tokens.next()) else {
+            return Err(Refusal::BAD_SIGNATURE);
+        };
         match STANDARD_HEADERS.read(headers) {
-            Err(refusal) if refusal == Refusal::NO_SIGNATURE && token.is_some() => Ok(Signature { token, ..Signature::default() }),
+            Err(refusal) if refusal == Refusal::NO_SIGNATURE && token.is_some() => {
+                Ok(Signature { token, ..Signature::default() })
+            }
             signed => Ok(Signature { token, ..signed? }),
         }
     }
 
     fn key(&self, secret: &[u8]) -> Result<Key, &'static str> {
-        if is_signing_token(secret) { standard::key(secret).ok_or("a secret token, or `whsec_` and then base64") } else { Ok(Key::new(secret)) }
+        if is_signing_token(secret) {
+            standard::key(secret).ok_or("a secret token, or `whsec_` and then base64")
+        } else {
+            Ok(Key::new(secret))
+        }
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
@@ -105,7 +114,10 @@ impl Scheme for GitLab {
 
     fn sender(&self, payload: &Document) -> Option<Identity> {
         // Outside pushes, `user_id` is the member that the event is about, not who caused it.
-        let pusher = || Identity::new(payload.get("user_id").number(), payload.get("user_username").string()).filter(|_| payload.has("ref"));
+        let pusher = || {
+            Identity::new(payload.get("user_id").number(), payload.get("user_username").string())
+                .filter(|_| payload.has("ref"))
+        };
         identity(payload.get("user"), "username").or_else(pusher)
     }
 
@@ -119,6 +131,8 @@ impl Scheme for GitLab {
 }
 
 fn header_name(event: &str) -> String {
-    let capitalized = |word: &str| word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).chain([' ']).collect::<String>();
+    let capitalized = |word: &str| {
+        word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).chain([' ']).collect::<String>()
+    };
     if event == "build" { "job" } else { event }.split('_').map(capitalized).collect::<String>() + "Hook"
 }

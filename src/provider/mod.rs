@@ -43,7 +43,19 @@ pub struct Provider {
     tolerance: Duration,
 }
 
-const BUILT_IN: &[fn() -> Provider] = &[Provider::github, Provider::gitea, Provider::forgejo, Provider::gitlab, Provider::bitbucket_cloud, Provider::bitbucket_data_center, Provider::standard_webhooks, Provider::svix, Provider::stripe, Provider::slack, Provider::shopify];
+const BUILT_IN: &[fn() -> Provider] = &[
+    Provider::github,
+    Provider::gitea,
+    Provider::forgejo,
+    Provider::gitlab,
+    Provider::bitbucket_cloud,
+    Provider::bitbucket_data_center,
+    Provider::standard_webhooks,
+    Provider::svix,
+    Provider::stripe,
+    Provider::slack,
+    Provider::shopify,
+];
 
 impl Provider {
     /// GitHub and GitHub Enterprise Server, with JSON or form bodies.
@@ -130,7 +142,10 @@ impl Provider {
     /// The provider that was stored with a delivery in this form.
     pub(crate) fn from_stored(stored: &str) -> Option<Self> {
         static ALL: LazyLock<Vec<Provider>> = LazyLock::new(|| BUILT_IN.iter().map(|provider| provider()).collect());
-        ALL.iter().find(|provider| provider.name() == stored).cloned().or_else(|| custom::Custom::from_stored(stored).map(Self::new))
+        ALL.iter()
+            .find(|provider| provider.name() == stored)
+            .cloned()
+            .or_else(|| custom::Custom::from_stored(stored).map(Self::new))
     }
 
     pub(crate) fn scheme(&self) -> &dyn Scheme {

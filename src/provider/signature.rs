@@ -41,9 +41,7 @@ impl Signature {
     pub(super) fn timestamped(macs: Vec<Mac>, timestamp: &str, prefix: String) -> Result<Self, Refusal> {
         let seconds = timestamp.bytes().all(|byte| byte.is_ascii_digit()).then(|| timestamp.parse().ok()).flatten();
         match seconds {
-            Some(seconds) if !macs.is_empty() => {
-                Ok(Self { macs, prefix, timestamp: Some(seconds), ..Self::default() })
-            }
+            Some(seconds) if !macs.is_empty() => Ok(Self { macs, prefix, timestamp: Some(seconds), ..Self::default() }),
             _ => Err(Refusal::BAD_SIGNATURE),
         }
     }

@@ -14,7 +14,8 @@ pub(super) struct Slack;
 
 static SIGNATURE: MacHeader = MacHeader::new("x-slack-signature", "v0=", Encoding::Hex);
 static TIMESTAMP: HeaderName = HeaderName::from_static("x-slack-request-timestamp");
-static KEPT: [HeaderName; 2] = [HeaderName::from_static("x-slack-retry-num"), HeaderName::from_static("x-slack-retry-reason")];
+static KEPT: [HeaderName; 2] =
+    [HeaderName::from_static("x-slack-retry-num"), HeaderName::from_static("x-slack-retry-reason")];
 
 impl Scheme for Slack {
     fn name(&self) -> &str {
@@ -29,7 +30,11 @@ impl Scheme for Slack {
 
     /// Events are JSON, interactions are a form around JSON, and a command's fields become a JSON object.
     fn decode(&self, body: &Bytes) -> Bytes {
-        if body.trim_ascii_start().starts_with(b"{") || body.starts_with(b"payload=") { form::payload_or_body(body) } else { form::to_json(body) }
+        if body.trim_ascii_start().starts_with(b"{") || body.starts_with(b"payload=") {
+            form::payload_or_body(body)
+        } else {
+            form::to_json(body)
+        }
     }
 
     fn describe(&self, _: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
@@ -40,9 +45,12 @@ impl Scheme for Slack {
             None => (inner_type.text().or_else(|| payload.get("type").text()), subtype.string()),
         };
         // Commands and interactions have no id, but each holds a new `trigger_id` or timestamp.
-        let named = Description::new(payload.get("event_id").string().or_else(|| Some(content_id("", payload))), event)?;
+        let named =
+            Description::new(payload.get("event_id").string().or_else(|| Some(content_id("", payload))), event)?;
         let handshake = match &*named.event {
-            "url_verification" => Some(Handshake::Challenge(payload.get("challenge").string().ok_or(Refusal::NOT_A_PAYLOAD)?)),
+            "url_verification" => {
+                Some(Handshake::Challenge(payload.get("challenge").string().ok_or(Refusal::NOT_A_PAYLOAD)?))
+            }
             "ssl_check" => Some(Handshake::Ping),
             _ => None,
         };

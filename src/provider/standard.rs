@@ -52,7 +52,10 @@ impl Scheme for Standard {
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
         // The standard only recommends a `type`.
         let event = payload.get("type").text().unwrap_or("message".into());
-        Ok(Description { id_is_signed: true, ..Description::new(name_header(headers, &self.in_use(headers).id), Some(event))? })
+        Ok(Description {
+            id_is_signed: true,
+            ..Description::new(name_header(headers, &self.in_use(headers).id), Some(event))?
+        })
     }
 
     fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
@@ -61,26 +64,45 @@ impl Scheme for Standard {
 }
 
 pub(super) fn key(secret: &[u8]) -> Option<Key> {
-    const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(&STANDARD, GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent));
+    const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
+        &STANDARD,
+        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    );
     let bytes = Zeroizing::new(ANY_PADDING.decode(secret.strip_prefix(b"whsec_").unwrap_or(secret)).ok()?);
     (!bytes.is_empty()).then(|| Key::new(&bytes))
 }
 
 impl Headers {
     const fn new(id: &'static str, timestamp: &'static str, signature: &'static str) -> Self {
-        Self { id: HeaderName::from_static(id), timestamp: HeaderName::from_static(timestamp), signature: HeaderName::from_static(signature) }
+        Self {
+            id: HeaderName::from_static(id),
+            timestamp: HeaderName::from_static(timestamp),
+            signature: HeaderName::from_static(signature),
+        }
     }
 
     pub(super) fn read(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
         // Other versions, such as the asymmetric `v1a`, are passed over.
-        let macs = signature_header(headers, &self.signature)?.split(' ').filter_map(|entry| Encoding::Base64.decode(entry.strip_prefix("v1,")?));
-        let (id, timestamp) = name_header(headers, &self.id).zip(header(headers, &self.timestamp)).ok_or(Refusal::BAD_SIGNATURE)?;
+        let macs = signature_header(headers, &self.signature)?
+            .split(' ')
+            .filter_map(|entry| Encoding::Base64.decode(entry.strip_prefix("v1,")?));
+        let (id, timestamp) =
+            name_header(headers, &self.id).zip(header(headers, &self.timestamp)).ok_or(Refusal::BAD_SIGNATURE)?;
         Signature::timestamped(macs.collect(), timestamp, format!("{id}.{timestamp}."))
     }
 
-    pub(super) fn write(&self, key: Key, Message { id, timestamp, body, .. }: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
+    pub(super) fn write(
+        &self,
+        key: Key,
+        Message { id, timestamp, body, .. }: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Option<()> {
         set(headers, &self.id, id)?;
         set(headers, &self.timestamp, &timestamp.to_string())?;
-        set(headers, &self.signature, &format!("v1,{}", Encoding::Base64.encode(key.mac(&format!("{id}.{timestamp}."), body))))
+        set(
+            headers,
+            &self.signature,
+            &format!("v1,{}", Encoding::Base64.encode(key.mac(&format!("{id}.{timestamp}."), body))),
+        )
     }
 }

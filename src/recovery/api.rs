@@ -38,11 +38,18 @@ impl GitHubApi {
     pub fn new(url: &str, credential: Credential) -> Result<Self, ConfigError> {
         let (client, uri) = Client::new(url)?;
         let host = uri.host().unwrap_or_default();
-        let is_loopback = host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        let is_loopback = host == "localhost"
+            || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback());
         if uri.scheme_str() == Some("http") && !is_loopback {
             return Err(ConfigError::new("the API's URL must use https, or the credential would travel in clear"));
         }
-        let api = Self { client, base: url.trim_end_matches('/').to_owned(), credential, point: Duration::ZERO, not_before: Instant::now() };
+        let api = Self {
+            client,
+            base: url.trim_end_matches('/').to_owned(),
+            credential,
+            point: Duration::ZERO,
+            not_before: Instant::now(),
+        };
         Ok(if host == "api.github.com" || host.ends_with(".ghe.com") { api.points_per_minute(900) } else { api })
     }
 
@@ -60,7 +67,10 @@ impl GitHubApi {
             tries += 1;
             sleep_until(self.not_before).await;
             self.not_before = after(self.point * if method == Method::GET { 1 } else { 5 });
-            let response = self.send(&method, path).await.map_err(|error| RecoveryError::new("cannot reach GitHub's API", error))?;
+            let response = self
+                .send(&method, path)
+                .await
+                .map_err(|error| RecoveryError::new("cannot reach GitHub's API", error))?;
             let (status, wait) = (response.status(), rate_limit_wait(&response, tries));
             if let Some(wait) = wait {
                 tracing::info!(seconds = wait.as_secs(), "waiting for GitHub's rate limit");
@@ -70,7 +80,9 @@ impl GitHubApi {
                 200..300 => return Ok(response),
                 403 | 429 if wait.is_some() && tries < TRIES => {}
                 // A redelivery that fails so may have been made all the same, so only reads are repeated.
-                500.. if method == Method::GET && tries < 3 => self.not_before = self.not_before.max(after(Duration::from_secs(tries.into()))),
+                500.. if method == Method::GET && tries < 3 => {
+                    self.not_before = self.not_before.max(after(Duration::from_secs(tries.into())))
+                }
                 _ => return Err(RecoveryError::refused(status)),
             }
         }
@@ -78,7 +90,8 @@ impl GitHubApi {
 
     async fn send(&self, method: &Method, path: &str) -> Result<Response<Bytes>, BoxError> {
         let request = Request::builder().method(method).uri(format!("{}{path}", self.base));
-        let mut request = request.header(ACCEPT, "application/vnd.github+json").header("x-github-api-version", "2022-11-28");
+        let mut request =
+            request.header(ACCEPT, "application/vnd.github+json").header("x-github-api-version", "2022-11-28");
         if method == Method::POST {
             request = request.header(http::header::CONTENT_LENGTH, 0);
         }
@@ -93,11 +106,13 @@ impl GitHubApi {
 fn rate_limit_wait(response: &Response<Bytes>, tries: u32) -> Option<Duration> {
     let headers = response.headers();
     let until_reset = || {
-        let reset = header_number(headers, "x-ratelimit-reset").filter(|_| header_number(headers, "x-ratelimit-remaining") == Some(0))?;
+        let reset = header_number(headers, "x-ratelimit-reset")
+            .filter(|_| header_number(headers, "x-ratelimit-remaining") == Some(0))?;
         Some(Duration::from_secs(reset.saturating_sub(UNIX_EPOCH.elapsed().ok()?.as_secs()).min(3600) + 1))
     };
     let says_so = || String::from_utf8_lossy(response.body()).to_lowercase().contains("rate limit");
-    let is_limited = response.status() == StatusCode::TOO_MANY_REQUESTS || (response.status() == StatusCode::FORBIDDEN && says_so());
+    let is_limited =
+        response.status() == StatusCode::TOO_MANY_REQUESTS || (response.status() == StatusCode::FORBIDDEN && says_so());
     retry_after(headers).or_else(until_reset).or(is_limited.then(|| Duration::from_secs(30 << tries)))
 }
 
@@ -109,8 +124,10 @@ impl fmt::Debug for GitHubApi {
 
 #[test]
 fn a_limit_without_a_time_waits_a_minute_and_then_longer() {
-    let response = |status: u16, body: &'static str| Response::builder().status(status).body(Bytes::from(body)).unwrap();
-    let waits = [1, 2, 3].map(|tries| rate_limit_wait(&response(403, "You have exceeded a secondary rate limit"), tries));
+    let response =
+        |status: u16, body: &'static str| Response::builder().status(status).body(Bytes::from(body)).unwrap();
+    let waits =
+        [1, 2, 3].map(|tries| rate_limit_wait(&response(403, "You have exceeded a secondary rate limit"), tries));
     assert_eq!(waits, [60, 120, 240].map(|seconds| Some(Duration::from_secs(seconds))));
     assert_eq!(rate_limit_wait(&response(429, ""), 1), Some(Duration::from_secs(60)));
     assert_eq!(rate_limit_wait(&response(403, "Resource not accessible by integration"), 1), None);

@@ -34,7 +34,9 @@ impl Credential {
     /// A GitHub App, by its client id or App id and its private key in PEM.
     pub fn app(id: &str, private_key: impl AsRef<[u8]>) -> Result<Self, ConfigError> {
         // rustls signs RS256 already. A JWT crate would add a choice of backend that can clash with the application's.
-        let key = PrivateKeyDer::from_pem_slice(private_key.as_ref()).ok().and_then(|der| rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).ok());
+        let key = PrivateKeyDer::from_pem_slice(private_key.as_ref())
+            .ok()
+            .and_then(|der| rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).ok());
         let signer = key.and_then(|key| key.choose_scheme(&[SignatureScheme::RSA_PKCS1_SHA256]));
         let signer = signer.ok_or_else(|| ConfigError::new("the App's key is no RSA private key in PEM"))?.into();
         Ok(Self(Kind::App { issuer: id.parse::<u64>().map_or_else(|_| id.into(), Value::from), signer }))
@@ -53,7 +55,10 @@ impl Credential {
             Kind::App { issuer, signer } => {
                 // Back a minute for clock drift, and inside GitHub's limit of ten ahead.
                 let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
-                let parts = [json!({ "alg": "RS256", "typ": "JWT" }), json!({ "iat": now - 60, "exp": now + 480, "iss": issuer })];
+                let parts = [
+                    json!({ "alg": "RS256", "typ": "JWT" }),
+                    json!({ "iat": now - 60, "exp": now + 480, "iss": issuer }),
+                ];
                 let unsigned = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
                 bearer(format!("{unsigned}.{}", URL_SAFE_NO_PAD.encode(signer.sign(unsigned.as_bytes())?)).as_bytes())?
             }

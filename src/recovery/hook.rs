@@ -11,7 +11,9 @@ impl HookId {
     /// A hook of the repository `owner/name`.
     pub fn repository(full_name: &str, hook: u64) -> Result<Self, ConfigError> {
         match full_name.split_once('/') {
-            Some((owner, name)) if is_name(owner) && is_name(name) => Ok(Self { path: format!("/repos/{full_name}/hooks/{hook}/deliveries") }),
+            Some((owner, name)) if is_name(owner) && is_name(name) => {
+                Ok(Self { path: format!("/repos/{full_name}/hooks/{hook}/deliveries") })
+            }
             _ => Err(ConfigError::new(format!("{full_name:?} is not a repository; write `owner/name`"))),
         }
     }

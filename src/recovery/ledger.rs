@@ -94,13 +94,15 @@ impl Ledger {
 
     /// Forgets what is too old to redeliver, and what is settled and will not be read again.
     pub(super) fn forget(&mut self, oldest_of_use: SystemTime, read_again_from: SystemTime) {
-        self.deliveries.retain(|_, history| history.last.0 >= if history.is_settled { read_again_from } else { oldest_of_use });
+        self.deliveries
+            .retain(|_, history| history.last.0 >= if history.is_settled { read_again_from } else { oldest_of_use });
     }
 
     /// The deliveries that are not settled, oldest first.
     pub(super) fn unsettled(&mut self, with_refusals: bool) -> Vec<(Standing, &mut History)> {
         let unsettled = self.deliveries.values_mut().filter(|history| !history.is_settled);
-        let mut judged: Vec<_> = unsettled.map(|history| (history.standing(with_refusals, self.latest_success), history)).collect();
+        let mut judged: Vec<_> =
+            unsettled.map(|history| (history.standing(with_refusals, self.latest_success), history)).collect();
         judged.sort_by_key(|(_, history)| history.first);
         judged
     }

@@ -22,7 +22,9 @@ impl GitHubApi {
                 if refreshed.is_last_clone() {
                     return;
                 }
-                if let Err(error) = self.hook_ranges().await.and_then(|ranges| refreshed.replace(ranges).map_err(unusable)) {
+                if let Err(error) =
+                    self.hook_ranges().await.and_then(|ranges| refreshed.replace(ranges).map_err(unusable))
+                {
                     tracing::warn!(%error, "keeping the last good list of GitHub's addresses");
                 }
             }

@@ -65,7 +65,16 @@ impl Recovery {
     /// Looks back seven days, which is all that GitHub keeps.
     pub fn new(api: GitHubApi, hook: HookId) -> Self {
         let window = Duration::from_secs(7 * 24 * 3600);
-        Self { api, hook, known: Known::default(), window, with_refusals: false, is_dry_run: false, ledger: Ledger::default(), read_until: None }
+        Self {
+            api,
+            hook,
+            known: Known::default(),
+            window,
+            with_refusals: false,
+            is_dry_run: false,
+            ledger: Ledger::default(),
+            read_until: None,
+        }
     }
 
     /// Skips deliveries that this inbox holds.
@@ -122,10 +131,15 @@ impl Recovery {
                 if done % 100 == 0 {
                     tracing::info!(done, total, "asking for redeliveries");
                 }
-                let asked = self.api.call(Method::POST, &format!("{}/{}/attempts", self.hook.path, history.last_row())).await;
+                let asked =
+                    self.api.call(Method::POST, &format!("{}/{}/attempts", self.hook.path, history.last_row())).await;
                 // Any other failure would be the same for all the rest.
-                let is_about_this_one = |error: &RecoveryError| error.status().is_some_and(|status| matches!(status.as_u16(), 400 | 404 | 410 | 422));
-                let was_taken = asked.map(|_| true).or_else(|error| if is_about_this_one(&error) { Ok(false) } else { Err(error) })?;
+                let is_about_this_one = |error: &RecoveryError| {
+                    error.status().is_some_and(|status| matches!(status.as_u16(), 400 | 404 | 410 | 422))
+                };
+                let was_taken = asked
+                    .map(|_| true)
+                    .or_else(|error| if is_about_this_one(&error) { Ok(false) } else { Err(error) })?;
                 history.note_request();
                 if !was_taken {
                     report.rejected.push(history.missed.clone());
@@ -135,7 +149,16 @@ impl Recovery {
             report.requested.push(history.missed.clone());
         }
         let (requested, rejected, given_up) = (report.requested.len(), report.rejected.len(), report.given_up.len());
-        tracing::info!(report.rows, requested, rejected, given_up, report.held, report.refused, report.waiting, "swept");
+        tracing::info!(
+            report.rows,
+            requested,
+            rejected,
+            given_up,
+            report.held,
+            report.refused,
+            report.waiting,
+            "swept"
+        );
         Ok(report)
     }
 
@@ -165,7 +188,9 @@ impl Recovery {
         let (mut read, mut newest) = (0, self.read_until);
         while let Some(page) = query.take().filter(|query| queries.insert(query.clone())) {
             let response = self.api.call(Method::GET, &format!("{}?{page}", self.hook.path)).await?;
-            let rows: Vec<Row> = serde_json::from_slice(response.body()).map_err(|error| RecoveryError::new("the answer is no list of deliveries; check the API's URL", error))?;
+            let rows: Vec<Row> = serde_json::from_slice(response.body()).map_err(|error| {
+                RecoveryError::new("the answer is no list of deliveries; check the API's URL", error)
+            })?;
             if rows.last().is_some_and(|row| row.delivered_at >= from) {
                 query = next_query(response.headers());
             }
@@ -184,9 +209,14 @@ impl Recovery {
 
 impl Known {
     async fn holds(&self, missed: &Missed) -> Result<bool, RecoveryError> {
-        let key = |name: &str| Scope::new(name, Provider::github().name(), &missed.event, self.tenant.as_deref()).key(&missed.guid, missed.installation);
+        let key = |name: &str| {
+            Scope::new(name, Provider::github().name(), &missed.event, self.tenant.as_deref())
+                .key(&missed.guid, missed.installation)
+        };
         let holds = async {
-            if let Some(inbox) = &self.inbox && inbox.0.store.holds(key(inbox.name())).await? {
+            if let Some(inbox) = &self.inbox
+                && inbox.0.store.holds(key(inbox.name())).await?
+            {
                 return Ok(true);
             }
             match &self.receipts {
@@ -201,7 +231,8 @@ impl Known {
 /// Only the query of the next page's link is used, so no `Link` header can send the credential elsewhere.
 fn next_query(headers: &HeaderMap) -> Option<String> {
     let mut links = headers.get_all(LINK).iter().filter_map(|line| line.to_str().ok()).flat_map(|line| line.split('<'));
-    let (url, _) = links.find_map(|link| link.split_once('>').filter(|(_, parameters)| parameters.contains(r#"rel="next""#)))?;
+    let (url, _) =
+        links.find_map(|link| link.split_once('>').filter(|(_, parameters)| parameters.contains(r#"rel="next""#)))?;
     Some(url.split_once('?')?.1.to_owned())
 }
 

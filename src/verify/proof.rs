@@ -64,8 +64,11 @@ impl Proof {
             // A wrong token needs no body to be refused.
             find_signer(&provider, &tenant.secrets, &signature, None, &[])?;
         }
-        let mut streamed =
-            provider.scheme().key(tenant.secrets.first().expose()).ok().filter(|_| signature.covers == Covers::Body && !signature.macs.is_empty());
+        let mut streamed = provider
+            .scheme()
+            .key(tenant.secrets.first().expose())
+            .ok()
+            .filter(|_| signature.covers == Covers::Body && !signature.macs.is_empty());
         streamed.iter_mut().for_each(|key| key.update(signature.prefix.as_bytes()));
         Ok(Self { provider, tenant, signature, streamed })
     }

@@ -29,7 +29,10 @@ impl Webhook {
             limits: Limits::new(),
             events: Choice::Open,
             policy: Policy::new(),
-            dedupe: Choice::Open, #[cfg(feature = "guards")] guards: Default::default() }
+            dedupe: Choice::Open,
+            #[cfg(feature = "guards")]
+            guards: Default::default(),
+        }
     }
 }
 
@@ -145,7 +148,14 @@ impl WebhookBuilder {
             Choice::Made(dedupe) => Some(check_name(dedupe.name()).map(|()| dedupe)?),
         };
         let verifier = Verifier::new(self.provider, self.tenants, self.limits)?;
-        Ok(Webhook(Arc::new(Stages { verifier, events, policy: self.policy, dedupe, #[cfg(feature = "guards")] guards: self.guards })))
+        Ok(Webhook(Arc::new(Stages {
+            verifier,
+            events,
+            policy: self.policy,
+            dedupe,
+            #[cfg(feature = "guards")]
+            guards: self.guards,
+        })))
     }
 
     /// The service that commits each delivery to `inbox` and answers 202. It fails where [`build`](Self::build) does.

@@ -3,10 +3,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::future::try_join_all;
 
-use super::Digests;
+use super::{Digests, HOUR};
 use crate::store::{Claim, Lease, Receipt, ReceiptStore, StoreError, Terms};
 
-const LONG: Terms = Terms { lease: Duration::from_secs(3600), retention: Duration::from_secs(3600) };
+const LONG: Terms = Terms { lease: HOUR, retention: HOUR };
 const EXPIRED: Terms = Terms { lease: Duration::ZERO, ..LONG };
 
 /// Checks a [`ReceiptStore`]: races, fencing, the passing of time, and seeded random sequences against a model.

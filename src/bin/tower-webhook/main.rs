@@ -1,0 +1,101 @@
+//! The command-line program. It uses only the library's public API.
+
+mod inbox;
+mod logging;
+mod options;
+mod recover;
+mod send;
+mod serve;
+mod stores;
+mod verify;
+
+use std::io::{ErrorKind, Write};
+use std::process::exit;
+
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
+use tower_webhook::Secrets;
+
+/// Receives webhooks: nothing forged gets in, nothing acknowledged is lost, nothing completed runs again.
+#[derive(Parser)]
+#[command(name = "tower-webhook", version)]
+enum Command {
+    /// Receive deliveries at POST /webhook, and print or forward each one
+    Serve(Box<serve::Args>),
+    /// Send a signed delivery, without GitHub
+    Send(send::Args),
+    /// Check a captured body against its signature, and name the likely cause of a mismatch
+    Verify(verify::Args),
+    /// Inspect and manage an inbox
+    Inbox(inbox::Args),
+    /// Ask GitHub to redeliver what never succeeded
+    Recover(recover::Args),
+    /// Print a new strong secret, for a hook or as an encryption key
+    Secret,
+}
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 done; 1 failed, refused or no match, with the cause on standard error; 2 bad usage.";
+
+#[tokio::main]
+async fn main() {
+    let matches = with_environment(Command::command()).get_matches();
+    let result = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
+        Command::Serve(args) => serve::run(*args).await,
+        Command::Send(args) => send::run(args).await,
+        Command::Verify(args) => verify::run(&args),
+        Command::Inbox(args) => inbox::run(args).await,
+        Command::Recover(args) => recover::run(args).await,
+        Command::Secret => print(Secrets::generate()),
+    };
+    // `exit` rather than a return: dropping the runtime would wait for a write to a full pipe.
+    match result {
+        Ok(()) => exit(0),
+        // The reader, such as `head`, has what it wants.
+        Err(error) if error.is::<OutputClosed>() => exit(0),
+        Err(error) => {
+            eprintln!("error: {}", printable(&format!("{error:#}")));
+            exit(1)
+        }
+    }
+}
+
+/// Lets every flag come from the environment, so that no password need show in a process list.
+fn with_environment(command: clap::Command) -> clap::Command {
+    let add_variable = |arg: Arg| {
+        let Some(flag) = arg.get_long() else { return arg };
+        let variable = format!("WEBHOOK_{}", flag.to_uppercase().replace('-', "_"));
+        let arg = if matches!(arg.get_action(), ArgAction::SetTrue) {
+            arg.value_parser(BoolishValueParser::new())
+        } else {
+            arg
+        };
+        arg.env(variable).hide_env_values(true)
+    };
+    command.after_help(EXIT_CODES).mut_args(add_variable).mut_subcommands(with_environment)
+}
+
+#[derive(Debug)]
+struct OutputClosed;
+
+impl std::fmt::Display for OutputClosed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("standard output is closed")
+    }
+}
+
+/// Writes a line to standard output in one piece. Unlike `println!`, it does not panic on a closed pipe.
+fn print(mut line: String) -> anyhow::Result<()> {
+    line.push('\n');
+    std::io::stdout().write_all(line.as_bytes()).map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => anyhow::Error::msg(OutputClosed),
+        _ => error.into(),
+    })
+}
+
+/// Text from a delivery or a peer, made harmless for a terminal.
+fn printable(text: &str) -> String {
+    text.chars()
+        .map(|character| if character.is_control() { character.escape_default().to_string() } else { character.into() })
+        .collect()
+}
