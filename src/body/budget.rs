@@ -4,6 +4,7 @@
 //! little. Half-read bodies could then block one another for ever; the overflow lane prevents that
 //! by letting one of them at a time finish in memory that is set aside.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -31,21 +32,6 @@ impl Budget {
             overflow_lane: Arc::new(Semaphore::new(1)),
         })
     }
-
-    fn try_take(&self, bytes: usize, ceiling: usize) -> bool {
-        let take = |used: usize| used.checked_add(bytes).filter(|&total| total <= ceiling);
-        self.used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, take).is_ok()
-    }
-
-    async fn take(&self, bytes: usize, ceiling: usize) {
-        loop {
-            let freed = self.freed.notified();
-            if self.try_take(bytes, ceiling) {
-                return;
-            }
-            freed.await;
-        }
-    }
 }
 
 /// One request's share of the budget, returned when dropped.
@@ -60,17 +46,29 @@ impl Reservation {
         Self { budget, held: 0, overflow_lane: None }
     }
 
-    /// Waits until `bytes` more are free for a body of this class.
-    pub(super) async fn grow(&mut self, bytes: usize, is_large: bool) {
-        let budget = &self.budget;
-        let ceiling = if is_large { budget.shared / 4 * 3 } else { budget.shared };
+    /// Takes `bytes` more, if they are free for a body of this class.
+    pub(super) fn try_grow(&mut self, bytes: usize, is_large: bool) -> bool {
         if self.overflow_lane.is_some() {
-            return;
+            return true;
         }
-        tokio::select! {
-            biased;
-            () = budget.take(bytes, ceiling) => self.held += bytes,
-            lane = async { budget.overflow_lane.clone().acquire_owned().await } => self.overflow_lane = lane.ok(),
+        let ceiling = if is_large { self.budget.shared / 4 * 3 } else { self.budget.shared };
+        let take = |used: usize| used.checked_add(bytes).filter(|&total| total <= ceiling);
+        self.budget.used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, take).map(|_| self.held += bytes).is_ok()
+    }
+
+    /// Waits until they are free, or until it is this body's turn in the overflow lane.
+    pub(super) async fn grow(&mut self, bytes: usize, is_large: bool) {
+        let budget = self.budget.clone();
+        let mut turn = pin!(budget.overflow_lane.clone().acquire_owned());
+        loop {
+            let freed = budget.freed.notified();
+            if self.try_grow(bytes, is_large) {
+                return;
+            }
+            tokio::select! {
+                () = freed => {}
+                lane = &mut turn => return self.overflow_lane = lane.ok(),
+            }
         }
     }
 

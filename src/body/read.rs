@@ -78,15 +78,18 @@ impl BodyReader {
                 if !is_large && body.is_end_stream() {
                     // Whole and about to be judged: a flood of stalled uploads must not hold it up.
                     reservation.charge(data.len());
-                } else {
+                } else if !reservation.try_grow(data.len(), is_large) {
                     if_late = Refusal::NO_MEMORY;
-                    within(LONGEST_WAIT_FOR_MEMORY, reservation.grow(data.len(), is_large)).await.ok_or(if_late)?;
+                    // Boxed, since it is rare and would weigh on every request's future.
+                    Box::pin(within(LONGEST_WAIT_FOR_MEMORY, reservation.grow(data.len(), is_large)))
+                        .await
+                        .ok_or(if_late)?;
                     if_late = Refusal::TIMEOUT;
-                    // A body that is always ready must not starve the deadline or other requests.
-                    tokio::task::coop::consume_budget().await;
                 }
                 inspect(&data);
                 buffer.push(data, expected);
+                // A body that is always ready must not starve the deadline or other requests.
+                tokio::task::coop::consume_budget().await;
             }
             Ok(buffer.into_bytes())
         };

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName};
 use super::form;
 use super::github::payload;
 use super::scheme::{Description, Message, Scheme};
-use super::signature::{Covers, Encoding, Key, MacHeader, Signature, name_header, set};
+use super::signature::{Covers, Encoding, Key, MacHeader, Signature, event_header, name_header, set};
 use crate::identity::{Field, Identity};
 use crate::json::Document;
 use crate::outcome::Refusal;
@@ -55,7 +55,7 @@ impl Scheme for Gitea {
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
-        let named = Description::new(name_header(headers, &self.id), name_header(headers, &self.event))?;
+        let named = Description::new(name_header(headers, &self.id), event_header(headers, &self.event))?;
         // The event header is unsigned; these are the confusions that could do harm.
         let is_impostor = match &*named.event {
             "push" => payload.has("ref_type") || payload.has("action"),

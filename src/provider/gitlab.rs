@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName};
 
 use super::fields::{branch, content_id, identity};
 use super::scheme::{Description, Message, Scheme};
-use super::signature::{Key, Signature, name_header, set};
+use super::signature::{Key, Signature, event_header, name_header, set};
 use super::standard::{self, STANDARD_HEADERS};
 use crate::identity::{Field, Identity};
 use crate::json::Document;
@@ -57,7 +57,7 @@ impl Scheme for GitLab {
             None => Some(content_id(name_header(headers, &EVENT_UUID).unwrap_or_default(), payload)),
         };
         let in_body = payload.get("object_kind").string().or_else(|| payload.get("event_name").string());
-        let named = Description::new(id, in_body.or_else(|| Some(self.event_name(name_header(headers, &EVENT)?))))?;
+        let named = Description::new(id, in_body.or_else(|| Some(self.event_name(event_header(headers, &EVENT)?))))?;
         let action = payload.get("object_attributes").get("action").string().or_else(|| payload.get("action").string());
         Ok(Description { id_is_signed: true, action, ..named })
     }

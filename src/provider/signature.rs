@@ -87,6 +87,11 @@ pub(super) fn name_header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Opti
     header(headers, name).filter(|text| !text.contains(','))
 }
 
+/// The unsigned event header of a sender that has actions. With a dot it could pose as `event.action`.
+pub(super) fn event_header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
+    name_header(headers, name).filter(|text| !text.contains('.'))
+}
+
 /// Tells a missing signature from a malformed one.
 pub(super) fn signature_header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<&'a str, Refusal> {
     match header(headers, name) {

@@ -2,6 +2,8 @@ use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use crate::error::{BoxError, one_line};
 use crate::outcome::Refusal;
 use crate::runtime::within;
@@ -44,9 +46,10 @@ impl Error for StoreError {}
 /// Leaves time to answer within GitHub's ten seconds.
 pub(crate) const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn timed<T>(
+pub(crate) fn timed<T>(
     limit: Duration,
     call: impl Future<Output = Result<T, StoreError>>,
-) -> Result<T, StoreError> {
-    within(limit, call).await.unwrap_or_else(|| Err(StoreError::new(format!("no answer within {limit:?}"))))
+) -> impl Future<Output = Result<T, StoreError>> {
+    within(limit, call)
+        .map(move |answer| answer.unwrap_or_else(|| Err(StoreError::new(format!("no answer within {limit:?}")))))
 }

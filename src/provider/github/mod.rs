@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName};
 
 use super::form;
 use super::scheme::{Description, Handshake, Message, Scheme};
-use super::signature::{Encoding, Key, MacHeader, Signature, name_header, set};
+use super::signature::{Encoding, Key, MacHeader, Signature, event_header, name_header, set};
 use crate::identity::{Field, Identity};
 use crate::json::Document;
 use crate::outcome::Refusal;
@@ -42,7 +42,7 @@ impl Scheme for GitHub {
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
-        let named = Description::new(name_header(headers, &ID), name_header(headers, &EVENT))?;
+        let named = Description::new(name_header(headers, &ID), event_header(headers, &EVENT))?;
         let action = payload.get("action").string();
         if impostors::belies(&named.event, action.as_deref(), payload) {
             return Err(Refusal::WRONG_EVENT);

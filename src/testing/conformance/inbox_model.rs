@@ -61,10 +61,18 @@ pub(super) async fn agrees(at: Receiver<'_>, seed: u64) -> Result<(), StoreError
                 assert_eq!(at.store.renew(&[ticket], wait).await?, [is_good], "{here}");
             }
             (12, _, Some(entry)) => {
-                assert_eq!(at.store.replay(&[entry.number]).await?, model.replay(model.index(entry)).into(), "{here}")
+                assert_eq!(
+                    at.store.replay(&[entry.number]).await?,
+                    u64::from(model.replay(model.index(entry))),
+                    "{here}"
+                )
             }
             (13, _, Some(entry)) => {
-                assert_eq!(at.store.discard(&[entry.number]).await?, model.discard(model.index(entry)).into(), "{here}")
+                assert_eq!(
+                    at.store.discard(&[entry.number]).await?,
+                    u64::from(model.discard(model.index(entry))),
+                    "{here}"
+                )
             }
             (14, ..) => {
                 let before = model.0.len();

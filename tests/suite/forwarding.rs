@@ -1,0 +1,74 @@
+use axum::routing::post;
+use tower_webhook::worker::Forward;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_forwarded_delivery_is_json_signed_again_with_only_kept_headers() {
+    let (theirs, got) = (Secrets::new("whsec_dGhlaXJz").unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let noted = got.clone();
+    let addr = serve(
+        axum::Router::new()
+            .fallback(async move |headers: http::HeaderMap, body: Bytes| noted.lock().unwrap().push((headers, body))),
+    )
+    .await;
+    let acme = provider::CustomHmac::new("acme", "x-sig")
+        .prefix("v=")
+        .id(provider::Location::header("x-id"))
+        .event(provider::Location::header("x-event"));
+    for provider in [Provider::github(), Provider::gitea(), Provider::custom(acme).unwrap()] {
+        let (inbox, sent) = (Inbox::new("test", MemoryInbox::new()), push(1).provider(provider.clone()));
+        let sent = if provider.name() == "acme" { sent } else { sent.form() };
+        let receiver = Webhook::builder(provider.clone(), secrets()).all_events().inbox(&inbox).unwrap();
+        answer(receiver, sent.signed(&secrets()).with("x-github-hook-id", "7").with("cookie", "x")).await;
+        assert_eq!(
+            inbox
+                .worker(Forward::new(&format!("http://{addr}/hook"), theirs.clone()).unwrap())
+                .drain()
+                .await
+                .unwrap()
+                .completed,
+            1
+        );
+
+        let (headers, body) = got.lock().unwrap().pop().unwrap();
+        let forwarded = verify::verify(&provider, &theirs, &headers, body).unwrap();
+        assert_eq!(
+            (forwarded.id(), forwarded.event(), forwarded.raw_body()),
+            ("id-1", "push", sent.delivery().payload())
+        );
+        assert_eq!(
+            (headers.contains_key("x-github-hook-id"), headers.contains_key("cookie")),
+            (provider.name() == "github", false)
+        );
+    }
+}
+
+#[tokio::test]
+async fn anything_but_a_timely_2xx_is_a_failure() {
+    let router = axum::Router::new()
+        .route("/ok", post(async || StatusCode::NO_CONTENT))
+        .route("/redirect", post(async || axum::response::Redirect::temporary("/ok")))
+        .route("/busy", post(async || (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1800")])))
+        .route("/slow", post(std::future::pending::<()>));
+    let (addr, (_socket, nobody)) = (serve(router).await, refusing_port());
+    for (url, cause, least_wait) in [
+        (format!("{addr}/redirect"), "307", 0),
+        (format!("{addr}/none"), "404", 0),
+        (format!("{addr}/busy"), "429", 1700),
+        (format!("{addr}/slow"), "no answer", 0),
+        (nobody.to_string(), "refused", 0),
+    ] {
+        let inbox = Inbox::new("test", MemoryInbox::new());
+        inbox.accept(&push(1).delivery()).await.unwrap();
+        let forward = Forward::new(&format!("http://{url}"), secrets()).unwrap().timeout(if cause == "no answer" {
+            ms(50)
+        } else {
+            HOUR
+        });
+        inbox.worker(forward).backoff(ms(60_000), HOUR).drain().await.unwrap();
+        let entry = entries(&inbox).await.remove(0);
+        assert!(entry.state == State::Failed && entry.error.as_ref().unwrap().contains(cause), "{entry:?}");
+        assert!(entry.due_at.unwrap() > entry.received_at + Duration::from_secs(least_wait));
+    }
+}

@@ -1,0 +1,71 @@
+//! Real sockets on loopback.
+
+use std::net::SocketAddr;
+
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::*;
+
+pub async fn serve(router: axum::Router) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let addr = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).into_future());
+    addr
+}
+
+/// A port of ours that refuses connections for as long as the socket lives.
+pub fn refusing_port() -> (tokio::net::TcpSocket, SocketAddr) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let addr = socket.local_addr().unwrap();
+    (socket, addr)
+}
+
+#[derive(Clone)]
+pub struct Http(Client<HttpConnector, Buffered>);
+
+impl Http {
+    pub fn new() -> Self {
+        Self::version(1)
+    }
+
+    pub fn version(version: u8) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        Self(Client::builder(TokioExecutor::new()).http2_only(version == 2).build(connector))
+    }
+
+    pub async fn try_send(&self, addr: SocketAddr, mut request: Request<Buffered>) -> Option<Answer> {
+        *request.uri_mut() = format!("http://{addr}{}", request.uri()).parse().unwrap();
+        Some(Answer::of(self.0.request(request).await.ok()?).await)
+    }
+
+    pub async fn deliver(&self, addr: SocketAddr, delivery: &TestDelivery) -> Answer {
+        self.try_send(addr, delivery.signed(&secrets())).await.expect("no answer")
+    }
+
+    pub async fn get(&self, addr: SocketAddr, path: &str) -> Answer {
+        self.try_send(addr, Request::get(path).body(Buffered::default()).unwrap()).await.expect("no answer")
+    }
+}
+
+/// A connection on which the head of a wrongly signed request has been sent.
+pub async fn forged_head(addr: SocketAddr, headers: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(addr).await.unwrap();
+    let signature = "0".repeat(64);
+    let head = format!(
+        "POST /webhook HTTP/1.1\r\nhost: test\r\nx-github-event: push\r\nx-github-delivery: 1\r\nx-hub-signature-256: sha256={signature}\r\n{headers}\r\n\r\n"
+    );
+    stream.write_all(head.as_bytes()).await.unwrap();
+    stream
+}
+
+pub async fn status_line(stream: &mut TcpStream) -> String {
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).await.unwrap();
+    String::from_utf8_lossy(&start).into_owned()
+}
