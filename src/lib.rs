@@ -1,4 +1,34 @@
-#![doc = include_str!("../README.md")]
+//! Tower layers for receiving webhooks from GitHub and other senders: **nothing forged gets in,
+//! nothing acknowledged is lost, nothing completed runs again.**
+//!
+//! Start at [`Webhook`], which runs a handler inside the request, or at [`Inbox`], which stores each
+//! delivery first and leaves the handling to a [worker]. Handlers get a [`Delivery`].
+//!
+//! ```text
+//! source → signature header → body + HMAC → Delivery → events → authorize → rate_limit
+//!     → dedupe → your service                   (inline)
+//!     → inbox → 202 … worker → your handler     (durable)
+//! ```
+//!
+//! Each stage is a module with a layer that also stacks by itself. Handlers run at least once; what
+//! they write in the transaction that completes a delivery happens exactly once.
+//!
+//! # Features
+//!
+//! None is on by default, and each only adds API.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `axum` | [`Delivery`] as an extractor; axum's own 2 MiB limit is lifted for verified bodies |
+//! | `sqlite`, `postgres`, `redis` | the [stores](store) of those names |
+//! | `forward` | a handler that posts deliveries on |
+//! | `recovery` | asking GitHub again for missed deliveries |
+//! | `guards` | a source-address allowlist and a rate limit |
+//! | `encryption` | encrypted payloads in an inbox |
+//! | `metrics` | metrics through the `metrics` facade |
+//! | `testing` | signed requests for your tests, and the stores' conformance suite |
+//! | `cli` | the `tower-webhook` program |
+
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
@@ -68,3 +98,24 @@ pub use crate::reply::ResponseFuture;
 pub use crate::secrets::Secrets;
 pub use crate::webhook::{Webhook, WebhookBuilder, WebhookService};
 pub use crate::worker::{Failure, Handlers};
+
+/// Compiles the manual's snippets, which between them need every feature.
+#[cfg(all(doctest, feature = "cli"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/hosts.md")]
+    mod hosts {}
+    #[doc = include_str!("../docs/outcomes.md")]
+    mod outcomes {}
+    #[doc = include_str!("../docs/defaults.md")]
+    mod defaults {}
+    #[doc = include_str!("../docs/inbox.md")]
+    mod inbox {}
+    #[doc = include_str!("../docs/stores.md")]
+    mod stores {}
+    #[doc = include_str!("../docs/senders.md")]
+    mod senders {}
+    #[doc = include_str!("../docs/operations.md")]
+    mod operations {}
+}

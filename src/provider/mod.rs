@@ -1,4 +1,11 @@
-#![doc = include_str!("../../docs/senders.md")]
+//! The senders. Everything particular to one sits behind [`Provider`], in that sender's module.
+//!
+//! ```
+//! use tower_webhook::{Provider, Secrets, Webhook};
+//!
+//! let stripe = Webhook::builder(Provider::stripe(), Secrets::new("whsec_…")?).events(["invoice.paid"]);
+//! # Ok::<(), tower_webhook::ConfigError>(())
+//! ```
 
 // One module for each sender.
 mod bitbucket;

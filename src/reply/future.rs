@@ -31,7 +31,7 @@ impl<B, E> Future for ResponseFuture<B, E> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.get_mut().0 {
-            Kind::Refused(refusal) => Poll::Ready(Ok(refusal.reply())),
+            Kind::Refused(refusal) => Poll::Ready(Ok(refusal.bare_reply())),
             Kind::Running(future) => future.as_mut().poll(cx),
         }
     }

@@ -16,7 +16,15 @@ use crate::outcome::{Outcome, Refusal};
 pub(crate) type Reply<B> = Response<ResponseBody<B>>;
 
 impl Refusal {
+    /// The reply to a verified request. It tells the audit line the cause, from however deep in the stack.
     pub(crate) fn reply<B>(self) -> Reply<B> {
+        let mut response = self.bare_reply();
+        response.extensions_mut().insert(self);
+        response
+    }
+
+    /// The reply when the refusal has been reported already.
+    pub(crate) fn bare_reply<B>(self) -> Reply<B> {
         let mut response = text(self.outcome(), Bytes::from_static(self.text.as_bytes()));
         if let Some(seconds) = self.retry_after_seconds {
             response.headers_mut().insert(RETRY_AFTER, seconds.into());
@@ -24,8 +32,6 @@ impl Refusal {
         if self.outcome() == Outcome::WrongMethod {
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
         }
-        // Tells the audit line the cause, from however deep in the stack.
-        response.extensions_mut().insert(self);
         response
     }
 }

@@ -1,6 +1,15 @@
 //! Where receipts and inbox entries live. Stores exchange plain records and know nothing of HTTP.
 //!
-#![doc = include_str!("../../docs/stores.md")]
+//! | store | feature | inline ([`ReceiptStore`]) | inbox ([`InboxStore`]) |
+//! |---|---|---|---|
+//! | [`MemoryStore`] | | yes | |
+//! | [`MemoryInbox`] | | | for tests |
+//! | `SqliteStore` | `sqlite` | yes | yes |
+//! | `PostgresStore` | `postgres` | yes | yes |
+//! | `RedisStore` | `redis` | yes | |
+//!
+//! [`Entry`], [`Filter`], [`State`] and [`Stats`] serve an inbox's management. The other types matter
+//! only to those who write a store.
 
 mod entry;
 mod error;

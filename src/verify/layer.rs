@@ -56,7 +56,7 @@ stage_service!(Verify reads the body: |stage, request| {
         let audit = Audit::start();
         let Verified { delivery, request, tenant_policy, memory: _memory } = match verifier.verify(request, plausible).await {
             Ok(verified) => verified,
-            Err(refusal) => return Ok(telemetry::unverified(refusal).reply()),
+            Err(refusal) => return Ok(telemetry::unverified(refusal).bare_reply()),
         };
         audit.observe(&delivery, async {
             if let Some(policy) = tenant_policy && let Err(refusal) = policy.check(&delivery).await {

@@ -87,7 +87,7 @@ stage_service!(WebhookService reads the body: |service, request| {
         // Nothing behind this line sees a byte that is not signed.
         let Verified { delivery, request, tenant_policy, memory: _memory } = match stages.verifier.verify(request, plausible).await {
             Ok(verified) => verified,
-            Err(refusal) => return Ok(telemetry::unverified(refusal).reply()),
+            Err(refusal) => return Ok(telemetry::unverified(refusal).bare_reply()),
         };
         audit.observe(&delivery, async {
             if let Err(refusal) = stages.admit(&delivery, tenant_policy.as_deref()).await {

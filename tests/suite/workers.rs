@@ -13,7 +13,10 @@ async fn holding(deliveries: impl IntoIterator<Item = TestDelivery>) -> Inbox {
 }
 
 fn taking(seen: &Seen, time: Duration) -> Handlers {
-    seen.handlers(move |_| async move { Ok((sleep(time).await, ()).1) })
+    seen.handlers(move |_| async move {
+        sleep(time).await;
+        Ok(())
+    })
 }
 
 #[tokio::test]
@@ -32,9 +35,13 @@ async fn handlers_route_to_the_most_specific_function_and_complete_nothing_silen
         (holding(payloads.map(|(name, payload)| event(name, payload))).await, Arc::new(Mutex::new(Vec::new())));
     let (typed, raw) = (calls.clone(), calls.clone());
     let handlers = Handlers::new()
-        .on_raw("issues", move |_| std::future::ready(Ok::<_, BoxError>((raw.lock().unwrap().push(0), ()).1)))
+        .on_raw("issues", move |_| {
+            raw.lock().unwrap().push(0);
+            async { Ok::<_, BoxError>(()) }
+        })
         .on("issues.opened", move |_, issue: Numbered| {
-            std::future::ready(Ok::<_, std::io::Error>((typed.lock().unwrap().push(issue.number), ()).1))
+            typed.lock().unwrap().push(issue.number);
+            async { Ok::<_, std::io::Error>(()) }
         });
     let drained = inbox.worker(handlers).concurrency(1).drain().await.unwrap();
     assert_eq!((drained.completed, drained.dead, calls.lock().unwrap().clone()), (2, 2, vec![7, 0]));
@@ -121,7 +128,8 @@ async fn a_local_accept_wakes_the_worker_and_a_long_handler_keeps_its_lease() {
 async fn shutdown_waits_for_handlers_and_gives_back_what_it_must_cancel() {
     let (inbox, seen) = (holding([push(1), push(2), push(3)]).await, Seen::default());
     let handlers = seen.handlers(async |delivery: Delivery| {
-        Ok((sleep(if delivery.id() == "id-1" { ms(5000) } else { HOUR }).await, ()).1)
+        sleep(if delivery.id() == "id-1" { ms(5000) } else { HOUR }).await;
+        Ok(())
     });
     let worker = start(inbox.worker(handlers).concurrency(2));
     sleep(ms(10)).await;
@@ -163,7 +171,10 @@ async fn a_delivery_that_kills_the_worker_dies_alone() {
         let killer = kill.clone();
         let handlers = seen.handlers(move |delivery| {
             is_poison(delivery.id()).then(|| killer.notify_one());
-            async { Ok((sleep(ms(100)).await, ()).1) }
+            async {
+                sleep(ms(100)).await;
+                Ok(())
+            }
         });
         for _ in 0..20 {
             tokio::select! {
