@@ -31,7 +31,7 @@ pub struct BodyLimit<S> {
     inner: S,
 }
 
-stage_service!(BodyLimit reads the body: |stage, request| {
+stage_service!(BodyLimit reads the body into Buffered: |stage, request| {
     let (head, body) = request.into_parts();
     let expected = match stage.reader.expect(&head.headers, &body) {
         Ok(expected) => expected,

@@ -61,8 +61,8 @@ where
 /// Implements `Service` for a stage around its `call`, so that the bounds that hyper, axum, tonic
 /// and Lambda need stand once. `B` is the request's body, and `S` the inner service.
 macro_rules! stage_service {
-    ($stage:ident reads the body: $call:expr) => {
-        crate::reply::stage_service!(@ $stage, crate::body::Buffered, $call, http_body::Body<Data = bytes::Bytes> + Send + 'static);
+    ($stage:ident reads the body into $buffered:ty: $call:expr) => {
+        crate::reply::stage_service!(@ $stage, $buffered, $call, http_body::Body<Data = bytes::Bytes> + Send + 'static);
     };
     ($stage:ident passes the body on: $call:expr) => {
         crate::reply::stage_service!(@ $stage, B, $call, Send + 'static);

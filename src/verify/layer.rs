@@ -4,7 +4,7 @@ use tower_layer::Layer;
 
 use super::tenant::Tenants;
 use super::verifier::{Verified, Verifier};
-use crate::body::{BodyReader, Limits};
+use crate::body::{BodyReader, Buffered, Limits};
 use crate::error::ConfigError;
 use crate::provider::Provider;
 use crate::reply::{ResponseFuture, pass_on, stage_service};
@@ -46,7 +46,7 @@ pub struct Verify<S> {
     inner: S,
 }
 
-stage_service!(Verify reads the body: |stage, request| {
+stage_service!(Verify reads the body into Buffered: |stage, request| {
     let plausible = match stage.verifier.check_head(&request) {
         Ok(plausible) => plausible,
         Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal)),

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
+use crate::body::Buffered;
 use crate::dedupe::DedupeLayer;
 use crate::delivery::Delivery;
 use crate::events::EventsLayer;
@@ -71,7 +72,7 @@ pub struct WebhookService<S> {
 }
 
 // The way of a request. The stages are the ones behind the public layers, called in one future.
-stage_service!(WebhookService reads the body: |service, request| {
+stage_service!(WebhookService reads the body into Buffered: |service, request| {
     #[cfg(feature = "guards")]
     if let Some(Err(refusal)) = service.stages.guards.source.as_ref().map(|source| source.check(&request)) {
         return ResponseFuture::refused(telemetry::unverified(refusal));

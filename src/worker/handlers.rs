@@ -28,6 +28,18 @@ use crate::error::BoxError;
 ///
 /// let handlers = Handlers::new().on("push", deploy).otherwise(|_| async { Ok(()) });
 /// ```
+///
+/// A handler that needs your state gets a clone of it from a closure:
+///
+/// ```
+/// # use tower_webhook::{BoxError, Delivery, Handlers};
+/// # #[derive(Clone)] struct App;
+/// # #[derive(serde::Deserialize)] struct Push {}
+/// # let app = App;
+/// async fn deploy(app: App, delivery: Delivery, push: Push) -> Result<(), BoxError> { Ok(()) }
+///
+/// let handlers = Handlers::new().on("push", move |delivery, push| deploy(app.clone(), delivery, push));
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Handlers {

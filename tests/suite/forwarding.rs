@@ -72,3 +72,41 @@ async fn anything_but_a_timely_2xx_is_a_failure() {
         assert!(entry.due_at.unwrap() > entry.received_at + Duration::from_secs(least_wait));
     }
 }
+
+#[cfg(feature = "cli")]
+#[tokio::test]
+#[ignore = "needs certificates; run scripts/test"]
+async fn https_checks_the_certificate_and_the_name() {
+    use std::io::{Read, Write};
+
+    use rustls::pki_types::pem::PemObject;
+
+    let (dir, folder) = (scratch(), server("TEST_CERTIFICATES"));
+    let certificate = PemObject::from_pem_file(format!("{folder}/server.pem")).unwrap();
+    let key = PemObject::from_pem_file(format!("{folder}/server.key")).unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = Arc::new(config.with_single_cert(vec![certificate], key).unwrap());
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let destination = std::thread::spawn(move || {
+        let read = |socket: std::io::Result<std::net::TcpStream>| {
+            let mut stream =
+                rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).ok()?, socket.ok()?);
+            let mut request = Vec::new();
+            while !request.ends_with(push(1).delivery().payload()) {
+                request.push(0);
+                stream.read_exact(std::slice::from_mut(request.last_mut()?)).ok()?;
+            }
+            stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").ok()
+        };
+        listener.incoming().take(3).map(|socket| read(socket).is_some()).collect::<Vec<_>>()
+    });
+
+    for (host, roots, status) in [("localhost", "server", 502), ("127.0.0.1", "ca", 502), ("localhost", "ca", 200)] {
+        let mut relay = cli(dir.path(), &format!("serve --dedupe memory --forward https://{host}:{port}/"));
+        let relay = Process::listening(relay.env("SSL_CERT_FILE", format!("{folder}/{roots}.pem"))).await;
+        assert_eq!(Http::new().deliver(relay.addr, &push(1)).await.status, status, "{}", relay.stderr());
+    }
+    assert_eq!(destination.join().unwrap(), [false, false, true]);
+}

@@ -10,16 +10,6 @@ async fn it_conforms_on_one_server_and_on_a_cluster() {
     }
 }
 
-async fn start_redis(port: u16, options: &str) -> Process {
-    let redis = Process::spawn(
-        Command::new("redis-server")
-            .args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()])
-            .args(options.split_whitespace()),
-    );
-    eventually(async || redis.stdout().contains("Ready to accept")).await;
-    redis
-}
-
 #[tokio::test]
 #[ignore = "needs servers; run scripts/test"]
 async fn it_survives_a_script_flush_and_a_restart_and_reports_eviction() {

@@ -54,3 +54,13 @@ pub async fn connect(url: &str) -> tokio_postgres::Client {
     tokio::spawn(connection);
     client
 }
+
+pub async fn start_redis(port: u16, options: &str) -> Process {
+    let redis = Process::spawn(
+        std::process::Command::new("redis-server")
+            .args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()])
+            .args(options.split_whitespace()),
+    );
+    eventually(async || redis.stdout().contains("Ready to accept")).await;
+    redis
+}
