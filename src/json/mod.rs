@@ -9,6 +9,7 @@ mod tests;
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use memchr::{memmem, memrchr};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
@@ -27,8 +28,11 @@ impl Document {
     pub(crate) fn parse(bytes: Bytes) -> Option<Self> {
         let mut index = Vec::with_capacity(16);
         let mut is_sound = true;
-        scan::members(&bytes, |member| {
-            is_sound &= matches!(bytes[member.key.clone()].trim_ascii(), [b'"', .., b'"']);
+        scan::members(&bytes, usize::MAX, |mut member| {
+            // Trimmed here, so that a lookup can pass over most keys by their length.
+            member.key.start = member.key.end - bytes[member.key.clone()].trim_ascii_start().len();
+            member.key.end = member.key.start + bytes[member.key.clone()].trim_ascii_end().len();
+            is_sound &= matches!(bytes[member.key.clone()], [b'"', .., b'"']);
             is_sound &= match member.value(&bytes).0 {
                 [b'"', .., b'"'] | [b'{', .., b'}'] | [b'[', .., b']'] => true,
                 scalar => serde_json::from_slice::<IgnoredAny>(scalar).is_ok(),
@@ -46,7 +50,8 @@ impl Document {
 
     pub(crate) fn get(&self, key: &str) -> Value<'_> {
         let Some(index) = &self.index else { return Value(&self.bytes).get(key) };
-        let found = index.iter().rfind(|member| *member.key(&self.bytes) == *key.as_bytes());
+        let mut candidates = index.iter().filter(|member| member.maybe_escaped || member.key.len() == key.len() + 2);
+        let found = candidates.rfind(|member| *member.key(&self.bytes) == *key.as_bytes());
         found.map_or(Value::ABSENT, |member| member.value(&self.bytes))
     }
 
@@ -74,13 +79,25 @@ impl<'a> Value<'a> {
     /// Several fields of an object in one pass.
     pub(crate) fn fields<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
         let mut values = [Self::ABSENT; N];
-        let scanned = scan::members(self.0, |member| {
+        let scanned = scan::members(self.0, self.last_mention(&keys), |member| {
             let key = member.key(self.0);
             if let Some(wanted) = keys.iter().position(|wanted| *wanted.as_bytes() == *key) {
                 values[wanted] = member.value(self.0);
             }
         });
         scanned.map_or([Self::ABSENT; N], |()| values)
+    }
+
+    /// Where one of the keys can last stand, as it is or escaped. Searching is far quicker than scanning that far.
+    fn last_mention(self, keys: &[&str]) -> usize {
+        const TOO_SHORT_TO_GAIN: usize = 512;
+        if self.0.len() < TOO_SHORT_TO_GAIN {
+            return usize::MAX;
+        }
+        let is_key =
+            |at: usize, key: &str| self.0[..at].ends_with(b"\"") && self.0[at + key.len()..].starts_with(b"\"");
+        let plain = keys.iter().flat_map(|key| memmem::find_iter(self.0, key).filter(|&at| is_key(at, key)));
+        plain.chain(memrchr(b'\\', self.0)).max().unwrap_or(0)
     }
 
     /// The element of an array that has exactly one.

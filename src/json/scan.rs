@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use wide::u8x16;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
 
 /// Where a member stands in the scanned text, with any whitespace around its key and value.
 #[derive(Clone)]
@@ -13,10 +14,16 @@ pub(super) struct Member {
     pub(super) maybe_escaped: bool,
 }
 
-/// Visits each member of the object that is the whole of `json`.
+/// Visits the members of the object that is the whole of `json`, up to the one that reaches past `until`.
 ///
 /// `None` unless strings close, brackets balance and each member has one colon. Nothing else is validated.
-pub(super) fn members(json: &[u8], mut visit: impl FnMut(Member)) -> Option<()> {
+pub(super) fn members(json: &[u8], until: usize, visit: impl FnMut(Member)) -> Option<()> {
+    dispatch!(Level::new(), simd => scan(simd, json, until, visit))
+}
+
+/// Inlined, so that it is compiled for each processor's widest vectors.
+#[inline(always)]
+fn scan<S: Simd>(simd: S, json: &[u8], until: usize, mut visit: impl FnMut(Member)) -> Option<()> {
     json.trim_ascii_start().starts_with(b"{").then_some(())?;
     let (whole_blocks, rest) = json.as_chunks::<64>();
     let mut last_block = [b' '; 64];
@@ -27,18 +34,19 @@ pub(super) fn members(json: &[u8], mut visit: impl FnMut(Member)) -> Option<()> 
     let (mut is_empty, mut backslash_before) = (true, 0);
     for index in 0..=whole_blocks.len() {
         let bytes = whole_blocks.get(index).unwrap_or(&last_block);
-        let block = Block::load(bytes);
-        let backslashes = block.find(|lane| lane.simd_eq(u8x16::splat(b'\\')));
+        let block = u8x64::load_array_ref(simd, bytes);
+        let backslashes = block.simd_eq(b'\\').to_bitmask();
         if backslashes != 0 {
             backslash_before = (index + 1) * 64;
         }
-        let outside = !strings.inside(block.find(|lane| lane.simd_eq(u8x16::splat(b'"'))), backslashes);
+        let outside = !strings.inside(block.simd_eq(b'"').to_bitmask(), backslashes);
         // Setting one bit turns square brackets into curly ones.
-        let brackets = block.find(|lane| either(lane | u8x16::splat(0x20), b'{', b'}')) & outside;
+        let curly = block | 0x20;
+        let brackets = (curly.simd_eq(b'{') | curly.simd_eq(b'}')).to_bitmask() & outside;
         if depth > 1 && brackets == 0 {
             continue;
         }
-        let punctuation = brackets | (block.find(|lane| either(lane, b':', b',')) & outside);
+        let punctuation = brackets | ((block.simd_eq(b':') | block.simd_eq(b',')).to_bitmask() & outside);
 
         let mut unread = u64::MAX;
         loop {
@@ -67,6 +75,9 @@ pub(super) fn members(json: &[u8], mut visit: impl FnMut(Member)) -> Option<()> 
                     if mark == b'}' {
                         return json[at + 1..].trim_ascii().is_empty().then_some(());
                     }
+                    if at > until {
+                        return Some(());
+                    }
                     (is_empty, member_start) = (false, at + 1);
                 }
                 _ => return None,
@@ -74,33 +85,6 @@ pub(super) fn members(json: &[u8], mut visit: impl FnMut(Member)) -> Option<()> 
         }
     }
     None
-}
-
-struct Block([u8x16; 4]);
-
-impl Block {
-    #[inline]
-    fn load(bytes: &[u8; 64]) -> Self {
-        let (lanes, _) = bytes.as_chunks::<16>();
-        Self([
-            u8x16::from_array(lanes[0]),
-            u8x16::from_array(lanes[1]),
-            u8x16::from_array(lanes[2]),
-            u8x16::from_array(lanes[3]),
-        ])
-    }
-
-    /// One bit for each byte that `test` picks.
-    #[inline]
-    fn find(&self, test: impl Fn(u8x16) -> u8x16) -> u64 {
-        let bits = |lane: usize| u64::from(test(self.0[lane]).to_bitmask()) << (lane * 16);
-        bits(0) | bits(1) | bits(2) | bits(3)
-    }
-}
-
-#[inline]
-fn either(lane: u8x16, one: u8, other: u8) -> u8x16 {
-    lane.simd_eq(u8x16::splat(one)) | lane.simd_eq(u8x16::splat(other))
 }
 
 /// What one block tells the next about strings.
@@ -114,7 +98,7 @@ struct Strings {
 
 impl Strings {
     /// One bit for each byte of the next block that lies inside a string.
-    #[inline]
+    #[inline(always)]
     fn inside(&mut self, quotes: u64, backslashes: u64) -> u64 {
         let mut escaped = std::mem::take(&mut self.first_is_escaped);
         let mut escaping = backslashes & !escaped;

@@ -107,6 +107,15 @@ fn refuses_what_is_no_object() {
 }
 
 #[test]
+fn the_last_of_equal_keys_wins_in_a_long_nested_object_however_it_is_spelled() {
+    let padding = format!(r#""pad":"{}","#, "x".repeat(600));
+    for (key, last) in [("id", "id"), ("id", r"\u0069d"), ("a/b", r"a\/b"), ("aa", "aa"), ("", "")] {
+        let text = format!(r#"{{"a":{{"{key}":1,{padding}"{last}" :7,{padding}"z":0}}}}"#);
+        assert_eq!(Document::parse(text.into()).unwrap().get("a").get(key).number(), Some(7), "{last}");
+    }
+}
+
+#[test]
 fn reads_past_deep_nesting_and_many_members() {
     let deep = format!(r#"{{"a":{}{},"id":7}}"#, "[".repeat(100_000), "]".repeat(100_000));
     let wide = format!(r#"{{"id":1,{}"id":7}}"#, r#""a":0,"#.repeat(1000));
