@@ -55,6 +55,8 @@ pub(super) struct Dispatcher<S> {
     may_be_work: bool,
     /// A suspect of crashing the process is next, or is running: claim singly, and only when idle.
     is_isolating: bool,
+    /// Until then, a claim waits for the handlers just started: quick ones leave room for a whole batch.
+    gathers_until: Option<Instant>,
     /// After a store error, nothing is sent before this.
     store_rests_until: Option<Instant>,
     /// Set at shutdown: when to cancel what still runs.
@@ -87,6 +89,7 @@ where
             running_bytes: 0,
             may_be_work: true,
             is_isolating: false,
+            gathers_until: None,
             store_rests_until: None,
             grace_ends: None,
             tally: Drained::default(),
@@ -115,7 +118,12 @@ where
             }
 
             let result = tokio::select! {
-                (asked, jobs) = &mut claim, if !claim.is_terminated() => jobs.map(|jobs| self.start(asked, jobs)),
+                (asked, jobs) = &mut claim, if !claim.is_terminated() => jobs.map(|jobs| {
+                    self.start(asked, jobs);
+                    if let Some(until) = self.gathers_until.filter(|&until| until < timer.deadline()) {
+                        timer.as_mut().reset(until);
+                    }
+                }),
                 (settlements, states) = &mut settle, if !settle.is_terminated() => self.settled(settlements, states),
                 (asked, are_good) = &mut renew, if !renew.is_terminated() => are_good.map(|are_good| self.renewed(asked, are_good)),
                 Some(first) = self.tasks.join_next() => {
@@ -170,6 +178,7 @@ where
         if self.grace_ends.is_some()
             || self.store_rests_until.is_some()
             || is_behind
+            || (self.gathers_until.is_some() && !self.tasks.is_empty())
             || self.running_bytes >= self.pace.memory
         {
             0
@@ -209,6 +218,7 @@ where
         self.may_be_work |= jobs.len() == asked as usize;
         let (retries, is_alone) = (self.runner.retries, jobs.len() == 1 && self.held.is_empty());
         self.is_isolating = false;
+        self.gathers_until = (jobs.len() > 1).then(|| after(Duration::from_millis(1)));
         for job in jobs {
             let mut held = Held { lease_ends, size: 0, cancel: None };
             let ticket = job.ticket;
@@ -295,6 +305,7 @@ where
     /// Acts on the deadlines that have passed, and gives those to come.
     fn enforce_deadlines(&mut self, now: Instant) -> impl Iterator<Item = Instant> {
         self.store_rests_until.take_if(|until| *until <= now);
+        self.gathers_until.take_if(|until| *until <= now);
         for held in self.held.values_mut() {
             if self.grace_ends.is_some_and(|grace_ends| grace_ends <= now) {
                 held.cancel(Cancel::Shutdown);
@@ -302,7 +313,9 @@ where
                 held.cancel(Cancel::LeaseLost);
             }
         }
-        let others = [self.store_rests_until, self.grace_ends, self.circuit.next_probe()].into_iter().flatten();
+        let others = [self.gathers_until, self.store_rests_until, self.grace_ends, self.circuit.next_probe()]
+            .into_iter()
+            .flatten();
         self.held.values().map(|held| held.lease_ends).chain(others).filter(move |&deadline| deadline > now)
     }
 }

@@ -17,7 +17,8 @@ use crate::store::{
 #[async_trait]
 impl InboxStore for PostgresStore {
     async fn accept(&self, entry: NewEntry) -> Result<Admission, StoreError> {
-        self.accepts.accept(entry).await
+        let bytes = entry.payload.len();
+        self.accepts.call(entry, bytes).await
     }
 
     async fn claim(&self, request: &JobRequest) -> Result<Vec<Job>, StoreError> {

@@ -3,37 +3,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio_postgres::types::Type;
 
+use super::steps::Step;
 use super::store::PostgresStore;
-use crate::store::sql::micros;
 use crate::store::{Claim, Digest, Lease, Receipt, ReceiptStore, State, StoreError, Terms, fresh_token};
 
 #[async_trait]
 impl ReceiptStore for PostgresStore {
     async fn claim(&self, receipt: Receipt, terms: Terms) -> Result<Claim, StoreError> {
-        let (token, fingerprint) = (fresh_token()?, receipt.fingerprint.as_ref().map(|digest| &digest.0[..]));
-        let claims = self
-            .database
-            .map(
-                "SELECT * FROM tower_webhook.claim_receipt($1, $2, $3, $4, $5)",
-                &[
-                    (&&receipt.key.0[..], Type::BYTEA),
-                    (&fingerprint, Type::BYTEA),
-                    (&token, Type::INT8),
-                    (&micros(terms.lease), Type::INT8),
-                    (&micros(terms.retention), Type::INT8),
-                ],
-                |row| match row.try_get(0)? {
-                    "duplicate" => Ok(Claim::Duplicate),
-                    "replay" => Ok(Claim::Replay),
-                    "in progress" => Ok(Claim::InProgress),
-                    _ => {
-                        let lease = Lease { key: Digest(row.try_get::<_, &[u8]>(1)?.try_into()?), token };
-                        Ok(Claim::Granted { lease, attempt: row.try_get::<_, i32>(2)?.cast_unsigned() })
-                    }
-                },
-            )
-            .await?;
-        claims.first().copied().ok_or_else(|| StoreError::new("no row came back"))
+        let Terms { lease, retention } = terms;
+        self.steps.call(Step { receipt, token: fresh_token()?, state: None, lease, retention }, 0).await
     }
 
     async fn renew(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
@@ -63,17 +41,8 @@ impl PostgresStore {
         lease: Duration,
         retention: Duration,
     ) -> Result<bool, StoreError> {
-        self.database
-            .value(
-                "SELECT tower_webhook.update_receipt($1, $2, $3, $4, $5)",
-                &[
-                    (&&held.key.0[..], Type::BYTEA),
-                    (&held.token, Type::INT8),
-                    (&state.name(), Type::TEXT),
-                    (&micros(lease), Type::INT8),
-                    (&micros(retention), Type::INT8),
-                ],
-            )
-            .await
+        let receipt = Receipt { key: held.key, fingerprint: None };
+        let step = Step { receipt, token: held.token, state: Some(state), lease, retention };
+        Ok(matches!(self.steps.call(step, 0).await?, Claim::Granted { .. }))
     }
 }

@@ -5,20 +5,23 @@ use std::time::Duration;
 use tokio_postgres::Transaction;
 use tokio_postgres::types::Type;
 
-use super::accept::Accepts;
+use super::accept;
+use super::batches::Batches;
 use super::database::{Database, MIGRATIONS};
 use super::pool::{OwnPool, PostgresPool};
+use super::steps::{self, Step};
 use super::url::Target;
 use super::wakeups::Wakeups;
 use crate::error::one_line;
-use crate::store::{StoreError, Ticket, timed};
+use crate::store::{Admission, Claim, NewEntry, StoreError, Ticket, timed};
 
 /// An inbox and inline receipts in the schema `tower_webhook` of a PostgreSQL database, which any
 /// number of processes can share. It works behind PgBouncer in transaction mode.
 #[derive(Clone)]
 pub struct PostgresStore {
     pub(super) database: Database,
-    pub(super) accepts: Accepts,
+    pub(super) accepts: Arc<Batches<NewEntry, Admission>>,
+    pub(super) steps: Arc<Batches<Step, Claim>>,
     pub(super) wakeups: Arc<Wakeups>,
 }
 
@@ -62,7 +65,10 @@ impl PostgresStore {
             .await
             .map_err(|error| StoreError::new(format!("cannot use PostgreSQL: {error}")))?;
         let wakeups = Wakeups::start(database.clone(), listen_at);
-        Ok(Self { accepts: Accepts::start(database.clone(), wakeups.clone()), database, wakeups })
+        let (for_accepts, for_steps, to_wake) = (database.clone(), database.clone(), wakeups.clone());
+        let accepts = Batches::start(move |entries| accept::send(for_accepts.clone(), to_wake.clone(), entries));
+        let steps = Batches::start(move |steps| steps::send(for_steps.clone(), steps));
+        Ok(Self { database, accepts, steps, wakeups })
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use crate::error::BoxError;
@@ -49,6 +50,8 @@ pub(super) fn connect_for_writing(path: &Path) -> Result<Connection, BoxError> {
     }
     connection.execute_batch(sql!("settings"))?;
     connection.set_prepared_statement_cache_capacity(64);
+    // Or SQLite plans some statements again for each value that is bound to them.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
 
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     transaction.execute_batch(sql!("version_table"))?;

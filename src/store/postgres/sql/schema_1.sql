@@ -123,57 +123,64 @@ BEGIN
     );
 END $$;
 
-CREATE FUNCTION tower_webhook.claim_receipt(
-    new_key bytea, new_fingerprint bytea, new_token bigint, lease bigint, retention bigint,
-    OUT verdict text, OUT claimed_key bytea, OUT attempt integer
-) LANGUAGE plpgsql AS $$
+-- A step without a state is a claim. With one it renews, completes or fails, and only a renewal keeps the token.
+CREATE FUNCTION tower_webhook.step_receipts(
+    keys bytea[], fingerprints bytea[], tokens bigint[], states text[], leases bigint[], retentions bigint[]
+) RETURNS TABLE (step integer, verdict text, held_key bytea, held_token bigint, attempt integer) LANGUAGE plpgsql AS $$
 DECLARE
-    known tower_webhook.receipts;
-    ends  timestamptz := tower_webhook.after(lease);
-    -- The spare minute lets most completions leave this indexed column alone.
-    expires timestamptz := tower_webhook.after(lease + retention + least(retention, 60000000));
+    known   tower_webhook.receipts;
+    ends    timestamptz;
+    expires timestamptz;
+    prunes  integer := 0;
 BEGIN
     PERFORM tower_webhook.be_durable();
-    LOOP
-        verdict := tower_webhook.suppression(new_key, new_fingerprint);
-        EXIT WHEN verdict IS NOT NULL;
-        INSERT INTO tower_webhook.receipts VALUES (new_key, new_fingerprint, 'processing', 1, new_token, ends, expires) ON CONFLICT DO NOTHING;
-        IF FOUND THEN
-            verdict := 'granted'; claimed_key := new_key; attempt := 1;
-            -- One new receipt in 32 makes way for up to 128 old ones, so retention needs no task.
-            IF new_token % 32 = 0 THEN
-                DELETE FROM tower_webhook.receipts WHERE key = ANY (ARRAY(
-                    SELECT key FROM tower_webhook.receipts WHERE expires_at < now() ORDER BY expires_at LIMIT 128 FOR UPDATE SKIP LOCKED));
+    -- In key order, which keeps batches that hold twins from deadlocking.
+    FOR step IN SELECT i FROM generate_subscripts(keys, 1) i ORDER BY keys[i], i LOOP
+        held_key := keys[step]; held_token := tokens[step]; attempt := 1;
+        ends := tower_webhook.after(leases[step]);
+        expires := tower_webhook.after(leases[step] + retentions[step]);
+        IF states[step] IS NOT NULL THEN
+            UPDATE tower_webhook.receipts
+            SET state = states[step], token = CASE WHEN states[step] = 'processing' THEN token END, lease_ends = ends,
+                expires_at = greatest(expires_at, expires)
+            WHERE key = held_key AND token = held_token;
+            verdict := CASE WHEN FOUND THEN 'granted' ELSE 'lost' END;
+            RETURN NEXT;
+            CONTINUE;
+        END IF;
+
+        -- The spare minute lets most completions leave this indexed column alone.
+        expires := expires + least(retentions[step], 60000000) * interval '1 microsecond';
+        LOOP
+            verdict := tower_webhook.suppression(held_key, fingerprints[step]);
+            EXIT WHEN verdict IS NOT NULL;
+            verdict := 'granted';
+            INSERT INTO tower_webhook.receipts VALUES (held_key, fingerprints[step], 'processing', 1, held_token, ends, expires)
+            ON CONFLICT DO NOTHING;
+            prunes := prunes + (FOUND AND held_token % 32 = 0)::integer;
+            EXIT WHEN FOUND;
+            SELECT * INTO known FROM tower_webhook.receipts WHERE key = held_key FOR UPDATE;
+            IF NOT FOUND THEN
+                SELECT * INTO known FROM tower_webhook.receipts WHERE fingerprint = fingerprints[step] FOR UPDATE;
+            END IF;
+            -- It was completed or pruned a moment ago.
+            CONTINUE WHEN NOT FOUND OR known.state = 'completed';
+            IF known.state = 'processing' AND known.lease_ends > clock_timestamp() THEN
+                verdict := 'in progress';
+            ELSE
+                UPDATE tower_webhook.receipts
+                SET state = 'processing', attempts = attempts + 1, token = held_token, lease_ends = ends, expires_at = expires
+                WHERE key = known.key RETURNING key, attempts INTO held_key, attempt;
             END IF;
             EXIT;
-        END IF;
-        SELECT * INTO known FROM tower_webhook.receipts WHERE key = new_key FOR UPDATE;
-        IF NOT FOUND THEN
-            SELECT * INTO known FROM tower_webhook.receipts WHERE fingerprint = new_fingerprint FOR UPDATE;
-        END IF;
-        -- It was completed or pruned a moment ago.
-        CONTINUE WHEN NOT FOUND OR known.state = 'completed';
-        IF known.state = 'processing' AND known.lease_ends > clock_timestamp() THEN
-            verdict := 'in progress';
-        ELSE
-            UPDATE tower_webhook.receipts
-            SET state = 'processing', attempts = attempts + 1, token = new_token, lease_ends = ends, expires_at = expires
-            WHERE key = known.key RETURNING 'granted', key, attempts INTO verdict, claimed_key, attempt;
-        END IF;
-        EXIT;
+        END LOOP;
+        RETURN NEXT;
     END LOOP;
-END $$;
-
--- Renews, completes or fails. Only a renewal keeps the token.
-CREATE FUNCTION tower_webhook.update_receipt(held_key bytea, held_token bigint, new_state text, lease bigint, retention bigint)
-RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM tower_webhook.be_durable();
-    UPDATE tower_webhook.receipts
-    SET state = new_state, token = CASE WHEN new_state = 'processing' THEN token END,
-        lease_ends = tower_webhook.after(lease), expires_at = greatest(expires_at, tower_webhook.after(lease + retention))
-    WHERE key = held_key AND token = held_token;
-    RETURN FOUND;
+    -- One new receipt in 32 makes way for up to 128 old ones, so retention needs no task.
+    IF prunes > 0 THEN
+        DELETE FROM tower_webhook.receipts WHERE key = ANY (ARRAY(
+            SELECT key FROM tower_webhook.receipts WHERE expires_at < now() ORDER BY expires_at LIMIT 128 * prunes FOR UPDATE SKIP LOCKED));
+    END IF;
 END $$;
 
 -- Whoever joins or leaves a line holds its lock until the commit, so each sees what the one before did.
@@ -232,14 +239,15 @@ BEGIN
         SELECT number, key, receiver, event, action, size, line, CASE WHEN line IS NOT NULL THEN number END, moment,
                CASE WHEN line IS NULL THEN moment END
         FROM inserted ORDER BY number
+    ), filled AS (
+        INSERT INTO tower_webhook.payloads SELECT number, payloads[array_position(numbers, number)] FROM inserted ORDER BY number
     )
-    INSERT INTO tower_webhook.payloads SELECT number, payloads[array_position(numbers, number)] FROM inserted ORDER BY number;
-    stored := ARRAY(SELECT number FROM tower_webhook.payloads WHERE number = ANY (numbers));
+    SELECT ARRAY(SELECT number FROM inserted) INTO stored;
 
     FOR i IN 1 .. cardinality(keys) LOOP
         verdicts[i] := CASE WHEN numbers[i] = ANY (stored) THEN 'stored' ELSE tower_webhook.readmit(keys[i], fingerprints[i], has_room[i]) END;
     END LOOP;
-    PERFORM tower_webhook.advance_lines(locked);
+    IF cardinality(locked) > 0 THEN PERFORM tower_webhook.advance_lines(locked); END IF;
     RETURN verdicts;
 END $$;
 
@@ -433,7 +441,7 @@ DO $$
 DECLARE
     name text;
 BEGIN
-    FOREACH name IN ARRAY ARRAY['complete', 'claim_receipt', 'update_receipt', 'accept', 'claim', 'renew', 'settle', 'replay', 'discard', 'prune'] LOOP
+    FOREACH name IN ARRAY ARRAY['complete', 'step_receipts', 'accept', 'claim', 'renew', 'settle', 'replay', 'discard', 'prune'] LOOP
         EXECUTE format(
             'ALTER FUNCTION tower_webhook.%I SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off '
             'SET jit = off SET plan_cache_mode = force_generic_plan', name);
