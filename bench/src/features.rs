@@ -16,7 +16,7 @@ use tower_webhook::verify::{Tenant, Tenants};
 use tower_webhook::worker::Forward;
 use tower_webhook::{Delivery, Inbox, Outcome, Provider, Secrets, Webhook};
 
-use crate::measure::{header, median, rate, row, thousands};
+use crate::measure::{header, is_wanted, median, rate, row, thousands};
 use crate::payloads::{self, Payload, SECRETS, cycle};
 use crate::queues::{Queue, do_nothing};
 use crate::stores::{Database, KINDS};
@@ -44,24 +44,45 @@ async fn in_process(sizes: &[(Payload, usize)]) -> Result<()> {
         ("the first of three secrets", Provider::github(), SECRETS.clone().and(third.clone()).into(), false),
         ("the third of three secrets", Provider::github(), third.into(), false),
         ("tenant lookup", Provider::github(), lookup, false),
-        ("custom HMAC", Provider::custom(CustomHmac::new("acme", "x-signature").id(Location::field("id")))?, fixed(), false),
+        (
+            "custom HMAC",
+            Provider::custom(CustomHmac::new("acme", "x-signature").id(Location::field("id")))?,
+            fixed(),
+            false,
+        ),
     ];
-    for name in ["gitea", "gitlab", "bitbucket-cloud", "bitbucket-data-center", "standard-webhooks", "stripe", "slack", "shopify"] {
+    for name in [
+        "gitea",
+        "gitlab",
+        "bitbucket-cloud",
+        "bitbucket-data-center",
+        "standard-webhooks",
+        "stripe",
+        "slack",
+        "shopify",
+    ] {
         cases.push((name, name.parse()?, fixed(), false));
     }
 
+    cases.retain(|case| is_wanted(case.0) || case.0 == "GitHub, JSON");
     let mut rounds = vec![vec![Vec::new(); sizes.len()]; cases.len()];
     for _ in 0..7 {
         for ((_, provider, tenants, is_form), rounds) in cases.iter().zip(&mut rounds) {
             for ((payload, count), rounds) in sizes.iter().zip(rounds) {
-                let webhook = Webhook::builder(provider.clone(), tenants.clone()).all_events().dedupe("bench", MemoryStore::new()).build()?;
+                let webhook = Webhook::builder(provider.clone(), tenants.clone())
+                    .all_events()
+                    .dedupe("bench", MemoryStore::new())
+                    .build()?;
                 let request = |number| {
-                    let json = [format!(r#"{{"id":"{number}","type":"push","#).as_bytes(), &payload.unique_json()[1..]].concat();
+                    let json = [format!(r#"{{"id":"{number}","type":"push","#).as_bytes(), &payload.unique_json()[1..]]
+                        .concat();
                     let delivery = TestDelivery::new("push", json).provider(provider.clone());
                     if *is_form { delivery.form() } else { delivery }.signed(&SECRETS)
                 };
                 let requests = (0..count / 10).map(request).collect();
-                rounds.push(1e6 / rate(requests, 1, Duration::MAX, move |_, request| process(webhook.clone(), request)).await?);
+                rounds.push(
+                    1e6 / rate(requests, 1, Duration::MAX, move |_, request| process(webhook.clone(), request)).await?,
+                );
             }
         }
     }
@@ -82,12 +103,14 @@ async fn inline_stores(sizes: &[(Payload, usize)]) -> Result<()> {
         ("PostgreSQL", databases[1].receipts().await?),
     ];
     header("inline dedupe, 64 senders", ["8 KB", "80 KB"]);
-    for (name, store) in stores {
+    for (name, store) in stores.into_iter().filter(|(name, _)| is_wanted(&format!("inline: {name}"))) {
         let mut cells = Vec::new();
         for (payload, count) in sizes {
             let webhook = Webhook::github(SECRETS.clone()).all_events().dedupe("bench", store.clone()).build()?;
             let requests = (0..count * 2).map(|_| payload.unique().signed(&SECRETS)).collect();
-            cells.push(thousands(rate(requests, 64, Duration::MAX, move |_, request| process(webhook.clone(), request)).await?));
+            cells.push(thousands(
+                rate(requests, 64, Duration::MAX, move |_, request| process(webhook.clone(), request)).await?,
+            ));
         }
         row(name, cells);
     }
@@ -103,6 +126,9 @@ async fn inboxes(sizes: &[(Payload, usize)]) -> Result<()> {
     header("the inbox, 64 at a time", ["accept 8 KB", "drain 8 KB", "accept 80 KB", "drain 80 KB"]);
     for (store, kind) in KINDS {
         for feature in ["plain", "1,000 ordering keys", "one ordering key", "encrypted", "forwarded"] {
+            if !is_wanted(&format!("{store}: {feature}")) {
+                continue;
+            }
             let mut cells = Vec::new();
             for (payload, count) in sizes {
                 let database = Database::new(kind).await?;
@@ -113,8 +139,14 @@ async fn inboxes(sizes: &[(Payload, usize)]) -> Result<()> {
                     "encrypted" => inbox.encrypt_with(&Secrets::new(Secrets::generate())?)?,
                     _ => inbox,
                 };
-                let (deliveries, queue): (Vec<Delivery>, _) = (cycle(std::slice::from_ref(payload), *count).map(|sent| sent.delivery()).collect(), Queue::Inbox(inbox.clone()));
-                cells.push(thousands(rate(deliveries, 64, Duration::MAX, move |sender, delivery| queue.clone().push(sender, delivery)).await?));
+                let (deliveries, queue): (Vec<Delivery>, _) = (
+                    cycle(std::slice::from_ref(payload), *count).map(|sent| sent.delivery()).collect(),
+                    Queue::Inbox(inbox.clone()),
+                );
+                cells.push(thousands(
+                    rate(deliveries, 64, Duration::MAX, move |sender, delivery| queue.clone().push(sender, delivery))
+                        .await?,
+                ));
                 let started = Instant::now();
                 let drained = match feature {
                     "forwarded" => inbox.worker(forward.clone()).concurrency(64).drain().await?,

@@ -12,11 +12,11 @@ use tower_webhook::body::Buffered;
 use tower_webhook::store::MemoryStore;
 
 use crate::load::{on_the_wire, pin_to_second_core, send};
-use crate::measure::{header, median, row};
+use crate::measure::{header, is_wanted, median, row};
 use crate::payloads::{self, REAL, SECRET, SECRETS, cycle};
 use crate::servers::{PROGRAM, Server};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 21;
 
 /// The server's processor time for one delivery. Servers take turns in each round, and the median round counts.
 pub fn over_sockets() -> Result<()> {
@@ -32,13 +32,17 @@ pub fn over_sockets() -> Result<()> {
     ];
     let push = |size| vec![payloads::push(size)];
     let cases = [
-        ("real mix", REAL.clone(), 8000, 16),
-        ("1 KB", push(1300), 10_000, 16),
-        ("8 KB", payloads::about_8_kb(), 8000, 16),
-        ("25 KB", push(25_000), 4000, 16),
-        ("1 MB", push(1_000_000), 100, 4),
-        ("25 MB", push(25_000_000), 4, 1),
+        ("real mix", REAL.clone(), 3000, 16),
+        ("1 KB", push(1300), 4000, 16),
+        ("8 KB", payloads::about_8_kb(), 3000, 16),
+        ("25 KB", push(25_000), 1500, 16),
+        ("1 MB", push(1_000_000), 32, 4),
+        ("25 MB", push(25_000_000), 1, 1),
     ];
+    let cases: Vec<_> = cases.into_iter().filter(|case| is_wanted(case.0)).collect();
+    // The others' costs are ratios to the floor's.
+    let commands: Vec<_> =
+        commands.into_iter().filter(|(name, _)| name.starts_with("floor") || is_wanted(name)).collect();
     pin_to_second_core();
     let mut cells = vec![Vec::new(); commands.len()];
     for (_, payloads, count, connections) in &cases {
@@ -66,7 +70,10 @@ pub fn over_sockets() -> Result<()> {
 }
 
 pub async fn refusals() -> Result<()> {
-    async fn nanos<B>(service: impl Service<Request<Buffered>, Response = Response<B>, Error = Infallible> + Clone, request: &Request<Buffered>) -> f64 {
+    async fn nanos<B>(
+        service: impl Service<Request<Buffered>, Response = Response<B>, Error = Infallible> + Clone,
+        request: &Request<Buffered>,
+    ) -> f64 {
         let (requests, started) = (vec![request.clone(); 100], Instant::now());
         for request in requests {
             assert_eq!(service.clone().oneshot(request).await.unwrap().status(), 401);
@@ -76,7 +83,11 @@ pub async fn refusals() -> Result<()> {
     async fn handle<B>(_: Request<B>) -> Result<Response<Buffered>, Infallible> {
         Ok(Response::default())
     }
-    let ours = Webhook::github(SECRETS.clone()).all_events().dedupe("bench", MemoryStore::new()).build()?.layer(service_fn(handle));
+    let ours = Webhook::github(SECRETS.clone())
+        .all_events()
+        .dedupe("bench", MemoryStore::new())
+        .build()?
+        .layer(service_fn(handle));
     let theirs = ValidateGitHubWebhookLayer::new(SECRET).layer(service_fn(handle));
 
     header("refusing in process", ["tower-github-webhook", "tower-webhook", "ratio"]);
@@ -84,14 +95,19 @@ pub async fn refusals() -> Result<()> {
         for (name, signature) in [("missing", None), ("malformed", Some("sha256=zz"))] {
             let mut request = payloads::push(size).unique().signed(&SECRETS);
             request.headers_mut().remove("x-hub-signature-256");
-            request.headers_mut().extend(signature.map(|text| (http::HeaderName::from_static("x-hub-signature-256"), http::HeaderValue::from_static(text))));
+            request.headers_mut().extend(signature.map(|text| {
+                (http::HeaderName::from_static("x-hub-signature-256"), http::HeaderValue::from_static(text))
+            }));
             let mut rounds = [Vec::new(), Vec::new()];
             for _ in 0..2001 {
                 rounds[0].push(nanos(theirs.clone(), &request).await);
                 rounds[1].push(nanos(ours.clone(), &request).await);
             }
             let [theirs, ours] = rounds.map(median);
-            row(&format!("{name} signature, {size_name}"), [format!("{theirs:.0} ns"), format!("{ours:.0} ns"), format!("{:.2}x", ours / theirs)]);
+            row(
+                &format!("{name} signature, {size_name}"),
+                [format!("{theirs:.0} ns"), format!("{ours:.0} ns"), format!("{:.2}x", ours / theirs)],
+            );
         }
     }
     Ok(())

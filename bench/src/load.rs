@@ -61,8 +61,14 @@ fn read_success(stream: &mut BufReader<TcpStream>) -> Result<()> {
     };
     let head = read_through("\r\n\r\n")?.to_lowercase();
     let mut body = if head.contains("chunked") { read_through("0\r\n\r\n")? } else { String::new() };
-    let length = head.split_once("content-length: ").map_or(Ok(0), |(_, rest)| rest.lines().next().unwrap_or_default().parse())?;
+    let length = head
+        .split_once("content-length: ")
+        .map_or(Ok(0), |(_, rest)| rest.lines().next().unwrap_or_default().parse())?;
     stream.take(length).read_to_string(&mut body)?;
-    ensure!(head.starts_with("http/1.1 2") && !["duplicate", "replay", "ignored"].iter().any(|skipped| body.starts_with(skipped)), "{head}{body}");
+    ensure!(
+        head.starts_with("http/1.1 2")
+            && !["duplicate", "replay", "ignored"].iter().any(|skipped| body.starts_with(skipped)),
+        "{head}{body}"
+    );
     Ok(())
 }

@@ -5,13 +5,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+/// Whether to measure this row or column: all of them, unless `BENCH_ONLY` lists parts of names, separated by `|`.
+pub fn is_wanted(name: &str) -> bool {
+    std::env::var("BENCH_ONLY").map_or(true, |parts| parts.split('|').any(|part| name.contains(part)))
+}
+
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
 
 /// Items a second, with `senders` tasks each waiting for one item at a time. It stops early after `limit`.
-pub async fn rate<T, F>(items: Vec<T>, senders: usize, limit: Duration, send: impl Fn(usize, T) -> F + Clone + Send + 'static) -> Result<f64>
+pub async fn rate<T, F>(
+    items: Vec<T>,
+    senders: usize,
+    limit: Duration,
+    send: impl Fn(usize, T) -> F + Clone + Send + 'static,
+) -> Result<f64>
 where
     T: Send + 'static,
     F: Future<Output = Result<()>> + Send,

@@ -16,7 +16,10 @@ fn deliver(server: &Server, payloads: &[Payload], count: usize, connections: usi
 pub fn peaks() -> Result<()> {
     let (folder, large, small) = (tempfile::tempdir()?, [payloads::push(25_000_000)], [payloads::push(1300)]);
     header("memory of `serve`", ["growth of the peak"]);
-    for (name, store) in [("inline", "--dedupe memory".to_owned()), ("through the SQLite inbox", format!("--inbox sqlite:{}/x.db", folder.path().display()))] {
+    for (name, store) in [
+        ("inline", "--dedupe memory".to_owned()),
+        ("through the SQLite inbox", format!("--inbox sqlite:{}/x.db", folder.path().display())),
+    ] {
         let server = Server::start(&format!("{PROGRAM} serve {store}"))?;
         deliver(&server, &small, 1, 1)?;
         let before = server.megabytes("VmRSS");
@@ -30,7 +33,9 @@ pub fn peaks() -> Result<()> {
     }
     let server = Server::start(&format!("{PROGRAM} serve --dedupe memory"))?;
     let before = server.megabytes("VmRSS");
-    for (thousands, label) in [(1000, "a million memory receipts with fingerprints"), (2000, "after two million more have replaced them")] {
+    for (thousands, label) in
+        [(1000, "a million memory receipts with fingerprints"), (2000, "after two million more have replaced them")]
+    {
         (0..thousands / 10).try_for_each(|_| deliver(&server, &small, 10_000, 16))?;
         row(label, [format!("{:.0} MB", server.megabytes("VmHWM") - before)]);
     }

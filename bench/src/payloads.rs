@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use serde_json::Value;
-use tower_webhook::testing::TestDelivery;
 use tower_webhook::Secrets;
+use tower_webhook::testing::TestDelivery;
 
 pub const SECRET: &str = "whsec_YmVuY2htYXJrIHNlY3JldA==";
 pub static SECRETS: LazyLock<Secrets> = LazyLock::new(|| Secrets::new(SECRET).unwrap());
@@ -20,11 +20,19 @@ pub struct Payload {
 
 /// Every example that names a repository, so that a repository allowlist passes them all.
 pub static REAL: LazyLock<Vec<Payload>> = LazyLock::new(|| {
-    let text = std::fs::read("node_modules/@octokit/webhooks-examples/api.github.com/index.json").expect("run bench/run");
+    let text =
+        std::fs::read("node_modules/@octokit/webhooks-examples/api.github.com/index.json").expect("run bench/run");
     let events: Vec<Value> = serde_json::from_slice(&text).unwrap();
-    let examples = events.iter().filter(|event| event["name"] != "ping").flat_map(|event| event["examples"].as_array().unwrap().iter().map(move |example| (event, example)));
+    let examples = events
+        .iter()
+        .filter(|event| event["name"] != "ping")
+        .flat_map(|event| event["examples"].as_array().unwrap().iter().map(move |example| (event, example)));
     let payload = |(event, example): (&Value, &Value)| {
-        Some(Payload { event: event["name"].as_str()?.to_owned(), repository: example["repository"]["id"].as_u64()?, json: example.to_string() })
+        Some(Payload {
+            event: event["name"].as_str()?.to_owned(),
+            repository: example["repository"]["id"].as_u64()?,
+            json: example.to_string(),
+        })
     };
     examples.filter_map(payload).collect()
 });

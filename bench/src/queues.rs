@@ -38,7 +38,10 @@ impl Queue {
             apalis_postgres::PostgresStorage::setup(&pool).await?;
             return Ok(Self::ApalisPostgres(pool));
         }
-        let options = SqliteConnectOptions::new().filename(&database.place).create_if_missing(true).busy_timeout(Duration::from_secs(60));
+        let options = SqliteConnectOptions::new()
+            .filename(&database.place)
+            .create_if_missing(true)
+            .busy_timeout(Duration::from_secs(60));
         let options = options.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
         // Its setup turns `synchronous` off, so the measurement gets other connections.
         let for_setup = sqlx::SqlitePool::connect_with(options.clone()).await?;
@@ -65,7 +68,11 @@ impl Queue {
     }
 
     pub async fn push(self, sender: usize, delivery: Delivery) -> Result<()> {
-        let job = || Job { id: delivery.id().to_owned(), event: delivery.event().to_owned(), body: String::from_utf8_lossy(delivery.payload()).into_owned() };
+        let job = || Job {
+            id: delivery.id().to_owned(),
+            event: delivery.event().to_owned(),
+            body: String::from_utf8_lossy(delivery.payload()).into_owned(),
+        };
         match self {
             Self::Inbox(inbox) => ensure!(inbox.accept(&delivery).await? == Admission::Stored),
             Self::ApalisSqlite(pool) => apalis_sqlite::SqliteStorage::new(&pool).push(job()).await?,
@@ -73,7 +80,11 @@ impl Queue {
             Self::InsertSqlite(connection) => {
                 let insert = move || {
                     let row = (delivery.id(), delivery.event(), &delivery.payload()[..]);
-                    connection.lock().unwrap().prepare_cached("INSERT OR IGNORE INTO deliveries VALUES (?1, ?2, ?3)")?.execute(row)
+                    connection
+                        .lock()
+                        .unwrap()
+                        .prepare_cached("INSERT OR IGNORE INTO deliveries VALUES (?1, ?2, ?3)")?
+                        .execute(row)
                 };
                 tokio::task::spawn_blocking(insert).await??;
             }
@@ -86,7 +97,7 @@ impl Queue {
     }
 
     /// Deliveries a second through a handler that does nothing. The inbox is timed until its last
-    /// completion is on disk; apalis only until its last handler has run, or for ten seconds.
+    /// completion is on disk; apalis only until its last handler has run, or for four seconds.
     pub async fn drain(self, backlog: usize) -> Result<f64> {
         let (handled, started) = (Arc::new(AtomicUsize::new(0)), Instant::now());
         let counter = handled.clone();
@@ -95,7 +106,7 @@ impl Queue {
             async { Ok::<_, BoxDynError>(()) }
         };
         let done = async {
-            while handled.load(Relaxed) < backlog && started.elapsed() < Duration::from_secs(10) {
+            while handled.load(Relaxed) < backlog && started.elapsed() < Duration::from_secs(4) {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
         };
@@ -109,7 +120,9 @@ impl Queue {
             }};
         }
         let count = match self {
-            Self::Inbox(inbox) => inbox.worker(do_nothing()).concurrency(CONCURRENCY as u32).drain().await?.completed as usize,
+            Self::Inbox(inbox) => {
+                inbox.worker(do_nothing()).concurrency(CONCURRENCY as u32).drain().await?.completed as usize
+            }
             Self::ApalisSqlite(pool) => work!(apalis_sqlite::SqliteStorage, pool),
             Self::ApalisPostgres(pool) => work!(apalis_postgres::PostgresStorage, pool),
             _ => unreachable!("a plain table has no worker"),

@@ -79,25 +79,33 @@ async fn time<T>(call: impl Future<Output = Result<T, StoreError>>) -> Result<St
 
 async fn fill(inbox: &Inbox, event: &'static str, count: usize) -> Result<()> {
     let queue = Queue::Inbox(inbox.clone());
-    let delivery = move |number: usize| TestDelivery::new(event, format!(r#"{{"number":{number},"repository":{{"id":1,"full_name":"acme/app"}}}}"#)).delivery();
-    rate((0..count).collect(), 256, Duration::MAX, move |sender, number| queue.clone().push(sender, delivery(number))).await.map(drop)
+    let delivery = move |number: usize| {
+        TestDelivery::new(event, format!(r#"{{"number":{number},"repository":{{"id":1,"full_name":"acme/app"}}}}"#))
+            .delivery()
+    };
+    rate((0..count).collect(), 256, Duration::MAX, move |sender, number| queue.clone().push(sender, delivery(number)))
+        .await
+        .map(drop)
 }
 
 /// Runs a default worker until it has handled `count`. The first push it meets fails, and so blocks its key for a day.
 async fn micros_each(inbox: &Inbox, count: usize) -> Result<f64> {
     let (handled, enough, started) = (Arc::new(AtomicUsize::new(0)), Arc::new(Notify::new()), Instant::now());
     let signal = enough.clone();
-    let handlers = Handlers::new().on_raw("push", async |_| Err(Failure::retry_after(Duration::from_secs(86_400), "blocked"))).otherwise(move |_| {
-        (handled.fetch_add(1, Relaxed) + 1 == count).then(|| signal.notify_one());
-        async { Ok(()) }
-    });
+    let handlers = Handlers::new()
+        .on_raw("push", async |_| Err(Failure::retry_after(Duration::from_secs(86_400), "blocked")))
+        .otherwise(move |_| {
+            (handled.fetch_add(1, Relaxed) + 1 == count).then(|| signal.notify_one());
+            async { Ok(()) }
+        });
     inbox.worker(handlers).run_until(enough.notified()).await?;
     Ok(started.elapsed().as_secs_f64() * 1e6 / count as f64)
 }
 
 async fn latency(inbox: &Inbox) -> Result<String> {
     let (report, mut reports) = mpsc::unbounded_channel();
-    let handlers = Handlers::new().otherwise(move |_: Delivery| std::future::ready(report.send(Instant::now()).map_err(Into::into)));
+    let handlers = Handlers::new()
+        .otherwise(move |_: Delivery| std::future::ready(report.send(Instant::now()).map_err(Into::into)));
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let (worker, mut millis) = (tokio::spawn(inbox.worker(handlers).run_until(stopped)), Vec::new());
     for sent in cycle(&about_8_kb(), 200) {

@@ -38,15 +38,28 @@ pub async fn serve(kind: &str) -> Result<()> {
     let route = match kind {
         "floor" => post(floor),
         "tower-webhook" => {
-            let repositories = std::env::var("WEBHOOK_REPOS")?.split(',').map(str::parse).collect::<Result<Vec<u64>, _>>()?;
-            let webhook = Webhook::github(SECRETS.clone()).events(std::env::var("WEBHOOK_EVENTS")?.split(',')).repositories(repositories);
+            let repositories =
+                std::env::var("WEBHOOK_REPOS")?.split(',').map(str::parse).collect::<Result<Vec<u64>, _>>()?;
+            let webhook = Webhook::github(SECRETS.clone())
+                .events(std::env::var("WEBHOOK_EVENTS")?.split(','))
+                .repositories(repositories);
             post(async |_: Delivery| ()).route_layer(webhook.dedupe("bench", MemoryStore::new()).build()?)
         }
-        "partial" => post(async |Json(read): Json<Partial>| drop(std::hint::black_box((read.action, read.repository.map(|it| it.id), read.installation)))).layer(peer()),
+        "partial" => post(async |Json(read): Json<Partial>| {
+            drop(std::hint::black_box((read.action, read.repository.map(|it| it.id), read.installation)))
+        })
+        .layer(peer()),
         "value" => post(async |_: Json<serde_json::Value>| ()).layer(peer()),
         "octoevents" => {
-            let dispatcher = octoevents::Dispatcher::builder().always(async |_: octoevents::EventMeta| Ok::<_, octoevents::BoxError>(())).build();
-            post_service(octoevents::WebhookReceiverBuilder::new(octoevents::Verifier::new(octoevents::WebhookSecret::new(SECRET))).build(dispatcher))
+            let dispatcher = octoevents::Dispatcher::builder()
+                .always(async |_: octoevents::EventMeta| Ok::<_, octoevents::BoxError>(()))
+                .build();
+            post_service(
+                octoevents::WebhookReceiverBuilder::new(octoevents::Verifier::new(octoevents::WebhookSecret::new(
+                    SECRET,
+                )))
+                .build(dispatcher),
+            )
         }
         _ => bail!("unknown server"),
     };
@@ -54,7 +67,8 @@ pub async fn serve(kind: &str) -> Result<()> {
     let route = if kind == "tower-webhook" { route } else { route.layer(DefaultBodyLimit::disable()) };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     eprintln!("listening on http://{}/webhook", listener.local_addr()?);
-    Ok(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), Router::new().route("/webhook", route)).await?)
+    Ok(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), Router::new().route("/webhook", route))
+        .await?)
 }
 
 /// Reads the body and checks its HMAC, and nothing else.
@@ -83,7 +97,8 @@ impl Server {
             .stderr(Stdio::piped())
             .spawn()?;
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let addr = lines.find_map(|line| line.strip_prefix("listening on http://")?.strip_suffix("/webhook")?.parse().ok());
+        let addr =
+            lines.find_map(|line| line.strip_prefix("listening on http://")?.strip_suffix("/webhook")?.parse().ok());
         std::thread::spawn(move || lines.count());
         Ok(Self { child, addr: addr.with_context(|| format!("`{command}` did not start"))? })
     }
@@ -92,7 +107,9 @@ impl Server {
     pub fn cpu_micros(&self) -> f64 {
         let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
         // SAFETY: both calls only write through the pointers, which are to live locals.
-        let failed = unsafe { libc::clock_getcpuclockid(self.child.id().cast_signed(), &mut clock) | libc::clock_gettime(clock, &mut time) };
+        let failed = unsafe {
+            libc::clock_getcpuclockid(self.child.id().cast_signed(), &mut clock) | libc::clock_gettime(clock, &mut time)
+        };
         assert_eq!(failed, 0);
         time.tv_sec as f64 * 1e6 + time.tv_nsec as f64 / 1e3
     }

@@ -54,7 +54,10 @@ impl Drop for Database {
     fn drop(&mut self) {
         // Or its vacuuming would compete with the next measurement.
         if let (Kind::Postgres, Some((server, name))) = (self.kind, self.place.rsplit_once('/')) {
-            std::process::Command::new("psql").args([&format!("{server}/postgres"), "-qc", &format!("DROP DATABASE {name} WITH (FORCE)")]).output().ok();
+            std::process::Command::new("psql")
+                .args([&format!("{server}/postgres"), "-qc", &format!("DROP DATABASE {name} WITH (FORCE)")])
+                .output()
+                .ok();
         }
     }
 }
