@@ -32,33 +32,32 @@ async fn measure(kind: Kind, rows: usize) -> Result<Vec<(String, String)>> {
         anyhow::Ok(Inbox::new("bench", database.inbox().await?).max_backlog(u64::MAX, u64::MAX).order_by(only_pushes))
     };
 
+    let small_database = Database::new(kind).await?;
+    let small = open(&small_database).await?;
+    note("idle: from accept's return to the handler, median and worst of 200", latency(&small).await?);
+    // In turns, since the disk's speed drifts and the database may be busy after a fill.
+    let compare = async |large: &Inbox| {
+        let (mut costs, mut ratios) = (Vec::new(), Vec::new());
+        for _ in 0..9 {
+            fill(&small, "star", 1000).await?;
+            let (base, cost) = (micros_each(&small, 1000).await?, micros_each(large, 1000).await?);
+            costs.push(cost);
+            ratios.push(cost / base);
+        }
+        anyhow::Ok(format!("{:.0} µs, {:.2}x", median(costs), median(ratios)))
+    };
+
     let database = Database::new(kind).await?;
     let inbox = open(&database).await?;
-    note("idle: from accept's return to the handler, median and worst of 200", latency(&inbox).await?);
-    let mut small = Vec::new();
-    for _ in 0..5 {
-        fill(&inbox, "star", 1000).await?;
-        small.push(micros_each(&inbox, 1000).await?);
-    }
-    let small = median(small);
-    note("claim and complete, backlog of 1,000", format!("{small:.0} µs"));
-    let mut compare = async |name: &str, inbox: &Inbox| {
-        let mut rounds = Vec::new();
-        for _ in 0..5 {
-            rounds.push(micros_each(inbox, 1000).await?);
-        }
-        note(name, format!("{:.2}x", median(rounds) / small));
-        anyhow::Ok(())
-    };
     fill(&inbox, "push", rows).await?;
-    fill(&inbox, "star", 6000).await?;
-    compare("the same, behind one blocked key that holds the rest", &inbox).await?;
+    fill(&inbox, "star", 10_000).await?;
+    note("claim and complete behind one blocked key, and ÷ a backlog of 1,000", compare(&inbox).await?);
     drop((inbox, database));
 
     let database = Database::new(kind).await?;
     let inbox = open(&database).await?;
     fill(&inbox, "star", rows).await?;
-    compare("the same, all due", &inbox).await?;
+    note("the same, all due", compare(&inbox).await?);
     for stage in ["pending", "completed"] {
         note(&format!("stats, all {stage}"), time(inbox.stats()).await?);
         note(&format!("list a page, all {stage}"), time(inbox.list(&Filter::new())).await?);

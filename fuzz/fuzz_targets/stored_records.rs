@@ -12,13 +12,33 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     // Besides the bytes as they are, a record whose lengths are right, so that its head and body get read.
     let (head, body) = data.split_at(data.iter().position(|&byte| byte == b'\n').unwrap_or(0));
     let length = body.len().min(14);
-    let framed = [&[1][..], &(head.len() as u32).to_le_bytes(), &(length as u32).to_le_bytes(), head, &[(length as u8) << 4], &body[..length]].concat();
-    let compressed_as_given = [&[1, 42, 0, 0, 0, data.len() as u8, 0, 0, 0][..], br#"["github","1","push",null,null,"a",1,1,[]]"#, data].concat();
+    let framed = [
+        &[1][..],
+        &(head.len() as u32).to_le_bytes(),
+        &(length as u32).to_le_bytes(),
+        head,
+        &[(length as u8) << 4],
+        &body[..length],
+    ]
+    .concat();
+    let compressed_as_given =
+        [&[1, 42, 0, 0, 0, data.len() as u8, 0, 0, 0][..], br#"["github","1","push",null,null,"a",1,1,[]]"#, data]
+            .concat();
 
     for record in [data.to_vec(), framed, compressed_as_given] {
-        let inbox = Inbox::new("fuzz", OneRecord(record.into())).encrypt_with(&Secrets::new([b'k'; 32]).unwrap()).unwrap();
+        let inbox =
+            Inbox::new("fuzz", OneRecord(record.into())).encrypt_with(&Secrets::new([b'k'; 32]).unwrap()).unwrap();
         let (summary, received_at) = (Summary::default(), std::time::UNIX_EPOCH);
-        let entry = Entry { number: 1, key: Digest([0; 16]), summary, state: State::Dead, attempts: 0, received_at, due_at: None, error: None };
+        let entry = Entry {
+            number: 1,
+            key: Digest([0; 16]),
+            summary,
+            state: State::Dead,
+            attempts: 0,
+            received_at,
+            due_at: None,
+            error: None,
+        };
         if let Ok(Some(delivery)) = inbox.show(&entry).now_or_never().unwrap() {
             std::hint::black_box((delivery.repository(), delivery.git_ref(), delivery.received_at()));
         }
