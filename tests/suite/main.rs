@@ -26,6 +26,8 @@ mod cli_tools;
 mod crashes;
 #[cfg(feature = "encryption")]
 mod encryption;
+#[cfg(feature = "cli")]
+mod formats;
 #[cfg(feature = "forward")]
 mod forwarding;
 #[cfg(feature = "guards")]
