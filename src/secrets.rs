@@ -104,6 +104,13 @@ impl Secrets {
             let advice = "a comma at either end looks like a list with a blank secret; put one secret on each line";
             return Err(ConfigError::new(format!("{source}: {advice}")));
         }
+        // Spaces may be part of a secret too, but more often they came along with a paste.
+        if lines.clone().any(|line| line != line.trim()) {
+            tracing::warn!(
+                source,
+                "a secret starts or ends with whitespace, which counts; remove it unless the sender's does too"
+            );
+        }
         Self::from_list(lines).map_err(|error| ConfigError::new(format!("{source}: {error}")))
     }
 }

@@ -36,6 +36,14 @@ fn loaders_drop_line_endings_and_the_bytes_constructor_alters_nothing() {
     assert_eq!(format!("{:?}", from_file("a\nb\n").unwrap()), r#"Secrets["hook", "hook:2"]"#);
 }
 
+#[test]
+fn spaces_around_a_loaded_secret_count_and_are_pointed_out() {
+    capture_logs();
+    assert!(is_the_test_secret(&from_file(format!("{SECRET}\r\n")).unwrap()) && !logs().contains("whitespace"));
+    assert!(!is_the_test_secret(&from_file(format!("{SECRET} \n")).unwrap()));
+    assert!(logs().contains("starts or ends with whitespace") && !logs().contains(SECRET), "{}", logs());
+}
+
 #[tokio::test]
 async fn no_debug_output_error_log_or_reply_shows_a_secret_signature_or_payload_value() {
     capture_logs();
