@@ -177,7 +177,9 @@ impl Delivery {
     /// Whether `pattern` is this delivery's `event` or `event.action`.
     pub(crate) fn is(&self, pattern: &str) -> bool {
         let is_action = |rest: &str| rest.strip_prefix('.').is_some_and(|action| self.action() == Some(action));
-        pattern.strip_prefix(self.event()).is_some_and(|rest| rest.is_empty() || is_action(rest))
+        // The rest first: it rules out most of a long list without comparing names.
+        let parts = pattern.split_at_checked(self.event().len());
+        parts.is_some_and(|(event, rest)| (rest.is_empty() || is_action(rest)) && event == self.event())
     }
 }
 

@@ -88,15 +88,18 @@ pub use crate::delivery::Delivery;
 pub use crate::error::{BoxError, ConfigError};
 pub use crate::gate::Gate;
 pub use crate::identity::Identity;
+#[doc(inline)]
 pub use crate::inbox::Inbox;
 pub use crate::outcome::{Outcome, Refusal};
 pub use crate::payload_error::PayloadError;
 pub use crate::policy::Policy;
+#[doc(inline)]
 pub use crate::provider::Provider;
 pub use crate::receipt::ReplayGuard;
 pub use crate::reply::ResponseFuture;
 pub use crate::secrets::Secrets;
 pub use crate::webhook::{Webhook, WebhookBuilder, WebhookService};
+#[doc(inline)]
 pub use crate::worker::{Failure, Handlers};
 
 /// Compiles the manual's snippets, which between them need every feature.

@@ -17,6 +17,8 @@ use crate::policy::Policy;
 use crate::provider::{Provider, Signature};
 use crate::runtime::offload;
 
+const JSON: &str = "application/json";
+
 #[derive(Debug, Clone)]
 pub(crate) struct Verifier {
     provider: Provider,
@@ -78,7 +80,10 @@ impl Verifier {
             head.headers.remove(TRANSFER_ENCODING);
             head.headers.insert(CONTENT_LENGTH, delivery.payload().len().into());
         }
-        head.headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+        // Even an insert that only replaces can make the map grow.
+        if !head.headers.get_all(CONTENT_TYPE).iter().eq([&JSON]) {
+            head.headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON) });
+        }
         head.extensions.insert(delivery.clone());
         Ok(Verified { request: Buffered::request(head, delivery.payload().clone()), delivery, tenant_policy, memory })
     }
