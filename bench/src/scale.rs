@@ -65,6 +65,7 @@ async fn measure(kind: Kind, rows: usize) -> Result<Vec<(String, String)>> {
         note(&format!("find an id, all {stage}"), time(inbox.list(&Filter::new().ids(["none"]))).await?);
         inbox.worker(do_nothing()).concurrency(256).drain().await?;
     }
+    note("disk for each completed receipt", format!("{} B", database.history_bytes().await? / rows as i64));
     note("prune, nothing old enough", time(inbox.prune(Duration::from_secs(3600))).await?);
     note("prune all", time(inbox.prune(Duration::ZERO)).await?);
     Ok(results)

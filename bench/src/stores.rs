@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tower_webhook::store::{InboxStore, PostgresStore, ReceiptStore, SqliteStore, tokio_postgres};
+use tower_webhook::store::{InboxStore, PostgresStore, ReceiptStore, SqliteStore, rusqlite, tokio_postgres};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -39,6 +39,16 @@ impl Database {
         Ok(match self.kind {
             Kind::Sqlite => Arc::new(SqliteStore::open(&self.place).await?),
             Kind::Postgres => Arc::new(PostgresStore::connect(&self.place).await?),
+        })
+    }
+
+    /// What a drained inbox's history takes on disk, indexes included.
+    pub async fn history_bytes(&self) -> Result<i64> {
+        const SQLITE: &str = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        const POSTGRES: &str = "SELECT pg_total_relation_size('tower_webhook.deliveries')";
+        Ok(match self.kind {
+            Kind::Sqlite => rusqlite::Connection::open(&self.place)?.query_row(SQLITE, [], |row| row.get(0))?,
+            Kind::Postgres => connect(&self.place).await?.query_one(POSTGRES, &[]).await?.get(0),
         })
     }
 
