@@ -37,7 +37,7 @@ pub fn over_sockets() -> Result<()> {
         ("8 KB", payloads::about_8_kb(), 3000, 16),
         ("25 KB", push(25_000), 1500, 16),
         ("1 MB", push(1_000_000), 32, 4),
-        ("25 MB", push(25_000_000), 1, 1),
+        ("25 MB", push(25_000_000), 4, 1),
     ];
     let cases: Vec<_> = cases.into_iter().filter(|case| is_wanted(case.0)).collect();
     // The others' costs are ratios to the floor's.

@@ -52,5 +52,5 @@ pub fn row(name: &str, cells: impl IntoIterator<Item = String>) {
 }
 
 pub fn thousands(per_second: f64) -> String {
-    format!("{:.1}k/s", per_second / 1000.0)
+    format!("{:.2}k/s", per_second / 1000.0)
 }

@@ -32,12 +32,11 @@ pub struct BodyLimit<S> {
 }
 
 stage_service!(BodyLimit reads the body into Buffered: |stage, request| {
-    let (head, body) = request.into_parts();
-    let expected = match stage.reader.expect(&head.headers, &body) {
+    let expected = match stage.reader.expect(request.headers(), request.body()) {
         Ok(expected) => expected,
-        Err(refusal) => return ResponseFuture::refused(refusal),
+        Err(refusal) => return ResponseFuture::refused(refusal, request),
     };
-    let BodyLimit { reader, inner } = stage.clone();
+    let (BodyLimit { reader, inner }, (head, body)) = (stage.clone(), request.into_parts());
     ResponseFuture::running(async move {
         match reader.read(body, expected, |_| {}).await {
             Ok((bytes, _reservation)) => pass_on(inner, Buffered::request(head, bytes)).await,

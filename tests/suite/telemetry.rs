@@ -72,7 +72,7 @@ async fn metrics_are_on_their_own_address_with_bounded_labels_and_forgeries_do_n
 async fn on_a_terminal_serve_shows_a_live_view() {
     let dir = scratch();
     let program = format!("exec {} serve --dedupe memory --addr 127.0.0.1:0", env!("CARGO_BIN_EXE_tower-webhook"));
-    let terminal = Process::spawn(
+    let mut terminal = Process::spawn(
         std::process::Command::new("script")
             .args(["-qfec", &program, "/dev/null"])
             .current_dir(dir.path())
@@ -93,4 +93,7 @@ async fn on_a_terminal_serve_shows_a_live_view() {
         terminal.stdout().lines().map(|line| line.split_whitespace().skip(1).collect::<Vec<_>>().join(" ")).collect();
     assert_eq!(lines[1], r"200 processed custom.\u{1b}[2J acme/app one");
     assert!(lines[2].starts_with("401 unauthorized the signature is wrong"), "{lines:?}");
+    // A killed `script` could leave the program running.
+    terminal.signal("TERM");
+    eventually(async || !terminal.is_running()).await;
 }

@@ -138,6 +138,8 @@ impl App {
         let answer = self.send(request).await;
         assert!(answer.status == status && answer.text.contains(cause), "expected {status} {cause:?}, got {answer:?}");
         assert!(answer.text.starts_with(answer.outcome.unwrap().name()), "{answer:?}");
+        let is_own = |name: &http::HeaderName| ["content-type", "allow", "retry-after"].contains(&name.as_str());
+        assert!(answer.headers.keys().all(is_own), "a request's header came back: {answer:?}");
         assert_eq!((self.store.claims.load(SeqCst), self.seen.count()), before, "{answer:?}");
     }
 }
