@@ -46,7 +46,7 @@ where
 {
     match Delivery::of(request.extensions()) {
         Ok(delivery) => ResponseFuture::running(stage(delivery, request)),
-        Err(refusal) => ResponseFuture::refused(crate::telemetry::unverified(refusal), request),
+        Err(refusal) => ResponseFuture::refused(crate::telemetry::unverified(refusal)),
     }
 }
 
@@ -55,7 +55,7 @@ impl Refusal {
     pub(crate) fn reply_to<B>(self, delivery: &Delivery) -> Reply<B> {
         match &delivery.facts().description.handshake {
             Some(crate::provider::Handshake::Challenge(text)) if self == Self::PING => {
-                crate::reply::text(self.outcome(), text.clone().into(), http::HeaderMap::new())
+                crate::reply::text(self.outcome(), text.clone().into())
             }
             _ => self.reply(),
         }

@@ -116,5 +116,5 @@ pub struct Source<S> {
 
 stage_service!(Source passes the body on: |stage, request| match stage.layer.check(&request) {
     Ok(()) => ResponseFuture::running(pass_on(stage.inner.clone(), request)),
-    Err(refusal) => ResponseFuture::refused(telemetry::unverified(refusal), request),
+    Err(refusal) => ResponseFuture::refused(telemetry::unverified(refusal)),
 });

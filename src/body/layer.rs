@@ -32,11 +32,12 @@ pub struct BodyLimit<S> {
 }
 
 stage_service!(BodyLimit reads the body into Buffered: |stage, request| {
-    let expected = match stage.reader.expect(request.headers(), request.body()) {
+    let (head, body) = request.into_parts();
+    let expected = match stage.reader.expect(&head.headers, &body) {
         Ok(expected) => expected,
-        Err(refusal) => return ResponseFuture::refused(refusal, request),
+        Err(refusal) => return ResponseFuture::refused(refusal),
     };
-    let (BodyLimit { reader, inner }, (head, body)) = (stage.clone(), request.into_parts());
+    let BodyLimit { reader, inner } = stage.clone();
     ResponseFuture::running(async move {
         match reader.read(body, expected, |_| {}).await {
             Ok((bytes, _reservation)) => pass_on(inner, Buffered::request(head, bytes)).await,

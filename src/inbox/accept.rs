@@ -31,7 +31,7 @@ impl<B> Service<Request<B>> for Inbox {
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (inbox, delivery) = match Delivery::of(request.extensions()) {
             Ok(delivery) => (self.clone(), delivery),
-            Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal), request),
+            Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal)),
         };
         ResponseFuture::running(async move {
             let answer = match inbox.accept(&delivery).await {

@@ -3,7 +3,6 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Request};
 
 use super::Reply;
 use crate::outcome::Refusal;
@@ -13,15 +12,13 @@ pub struct ResponseFuture<B, E>(Kind<B, E>);
 
 enum Kind<B, E> {
     /// Refused from the headers alone, which costs no boxed future.
-    Refused(Refusal, HeaderMap),
+    Refused(Refusal),
     Running(BoxFuture<'static, Result<Reply<B>, E>>),
 }
 
 impl<B, E> ResponseFuture<B, E> {
-    /// Anyone can cause a flood of these, so the reply takes over the memory of the request's headers.
-    pub(crate) fn refused(refusal: Refusal, mut request: Request<impl Sized>) -> Self {
-        request.headers_mut().clear();
-        Self(Kind::Refused(refusal, std::mem::take(request.headers_mut())))
+    pub(crate) fn refused(refusal: Refusal) -> Self {
+        Self(Kind::Refused(refusal))
     }
 
     pub(crate) fn running(future: impl Future<Output = Result<Reply<B>, E>> + Send + 'static) -> Self {
@@ -34,7 +31,7 @@ impl<B, E> Future for ResponseFuture<B, E> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.get_mut().0 {
-            Kind::Refused(refusal, headers) => Poll::Ready(Ok(refusal.bare_reply(std::mem::take(headers)))),
+            Kind::Refused(refusal) => Poll::Ready(Ok(refusal.bare_reply())),
             Kind::Running(future) => future.as_mut().poll(cx),
         }
     }

@@ -5,7 +5,7 @@ mod future;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Response};
+use http::{HeaderValue, Response};
 use tower_service::Service;
 
 pub use self::body::ResponseBody;
@@ -18,14 +18,14 @@ pub(crate) type Reply<B> = Response<ResponseBody<B>>;
 impl Refusal {
     /// The reply to a verified request. It tells the audit line the cause, from however deep in the stack.
     pub(crate) fn reply<B>(self) -> Reply<B> {
-        let mut response = self.bare_reply(HeaderMap::new());
+        let mut response = self.bare_reply();
         response.extensions_mut().insert(self);
         response
     }
 
     /// The reply when the refusal has been reported already.
-    pub(crate) fn bare_reply<B>(self, empty: HeaderMap) -> Reply<B> {
-        let mut response = text(self.outcome(), Bytes::from_static(self.text.as_bytes()), empty);
+    pub(crate) fn bare_reply<B>(self) -> Reply<B> {
+        let mut response = text(self.outcome(), Bytes::from_static(self.text.as_bytes()));
         if let Some(seconds) = self.retry_after_seconds {
             response.headers_mut().insert(RETRY_AFTER, seconds.into());
         }
@@ -36,9 +36,9 @@ impl Refusal {
     }
 }
 
-pub(crate) fn text<B>(outcome: Outcome, text: Bytes, empty: HeaderMap) -> Reply<B> {
+pub(crate) fn text<B>(outcome: Outcome, text: Bytes) -> Reply<B> {
     let mut response = Response::new(ResponseBody::text(text));
-    (*response.status_mut(), *response.headers_mut()) = (outcome.status(), empty);
+    *response.status_mut() = outcome.status();
     response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("text/plain; charset=utf-8") });
     response.extensions_mut().insert(outcome);
     response

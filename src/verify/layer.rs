@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use http::HeaderMap;
 use tower_layer::Layer;
 
 use super::tenant::Tenants;
@@ -50,14 +49,14 @@ pub struct Verify<S> {
 stage_service!(Verify reads the body into Buffered: |stage, request| {
     let plausible = match stage.verifier.check_head(&request) {
         Ok(plausible) => plausible,
-        Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal), request),
+        Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal)),
     };
     let Verify { verifier, inner } = stage.clone();
     ResponseFuture::running(async move {
         let audit = Audit::start();
         let Verified { delivery, request, tenant_policy, memory: _memory } = match verifier.verify(request, plausible).await {
             Ok(verified) => verified,
-            Err(refusal) => return Ok(telemetry::unverified(refusal).bare_reply(HeaderMap::new())),
+            Err(refusal) => return Ok(telemetry::unverified(refusal).bare_reply()),
         };
         audit.observe(&delivery, async {
             if let Some(policy) = tenant_policy && let Err(refusal) = policy.check(&delivery).await {

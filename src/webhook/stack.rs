@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use http::HeaderMap;
 use tower_layer::Layer;
 
 use crate::body::Buffered;
@@ -76,12 +75,12 @@ pub struct WebhookService<S> {
 stage_service!(WebhookService reads the body into Buffered: |service, request| {
     #[cfg(feature = "guards")]
     if let Some(Err(refusal)) = service.stages.guards.source.as_ref().map(|source| source.check(&request)) {
-        return ResponseFuture::refused(telemetry::unverified(refusal), request);
+        return ResponseFuture::refused(telemetry::unverified(refusal));
     }
     // What the head alone can refuse costs no read, no allocation and no lookup.
     let plausible = match service.stages.verifier.check_head(&request) {
         Ok(plausible) => plausible,
-        Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal), request),
+        Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal)),
     };
     let WebhookService { stages, inner } = service.clone();
     ResponseFuture::running(async move {
@@ -89,7 +88,7 @@ stage_service!(WebhookService reads the body into Buffered: |service, request| {
         // Nothing behind this line sees a byte that is not signed.
         let Verified { delivery, request, tenant_policy, memory: _memory } = match stages.verifier.verify(request, plausible).await {
             Ok(verified) => verified,
-            Err(refusal) => return Ok(telemetry::unverified(refusal).bare_reply(HeaderMap::new())),
+            Err(refusal) => return Ok(telemetry::unverified(refusal).bare_reply()),
         };
         audit.observe(&delivery, async {
             if let Err(refusal) = stages.admit(&delivery, tenant_policy.as_deref()).await {

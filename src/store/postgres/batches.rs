@@ -6,8 +6,8 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::store::StoreError;
 
-/// One batch is worked on while others wait for the disk. A slow disk favours more, and a fast one fewer and larger.
-const IN_FLIGHT: usize = 4;
+/// One batch is worked on while the other waits for the disk. More make smaller batches, which pays only on a slow disk.
+const IN_FLIGHT: usize = 2;
 const LARGEST: usize = 128;
 const LARGEST_BYTES: usize = 4 << 20;
 
