@@ -87,15 +87,13 @@ impl Proof {
 
         let payload = Document::parse(decoded.unwrap_or_else(|| scheme.decode(&body))).ok_or(Refusal::NOT_A_PAYLOAD)?;
         let description = scheme.describe(headers, &payload)?;
-        // One pass over the headers is quicker than hashing each long name.
-        let names = scheme.kept_headers();
-        let kept = headers.iter().filter(|(name, value)| names.contains(name) && value.len() <= 256).take(names.len());
+        let kept = scheme.kept_headers().iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone())));
         Ok(Delivery::new(Facts {
             replay_mac: mac.filter(|_| !description.id_is_signed),
             description,
             signed_body: body,
             payload,
-            headers: kept.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            headers: kept.filter(|(_, value)| value.len() <= 256).collect(),
             secret_label: secret.label.clone(),
             tenant: tenant.name,
             received_at: provider.now(),

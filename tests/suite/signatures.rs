@@ -60,6 +60,16 @@ async fn bad_id_and_event_headers_are_malformed() {
 }
 
 #[tokio::test]
+async fn a_repeated_header_crowds_out_no_other_kept_one() {
+    let app = App::new(github());
+    let repeated =
+        (0..6).fold(push(1).signed(&secrets()), |request, id| request.adding("x-github-hook-id", id.to_string()));
+    app.send(repeated.with("x-github-enterprise-host", "acme")).await;
+    let kept = ["x-github-hook-id", "x-github-enterprise-host"].map(|name| app.seen.all()[0].header(name).cloned());
+    assert_eq!(kept, ["0", "acme"].map(|value| Some(http::HeaderValue::from_static(value))));
+}
+
+#[tokio::test]
 async fn only_post_is_answered() {
     let mut request = push(1).signed(&secrets());
     *request.method_mut() = http::Method::GET;
