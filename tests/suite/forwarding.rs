@@ -89,12 +89,13 @@ async fn https_checks_the_certificate_and_the_name() {
     let config = Arc::new(config.with_single_cert(vec![certificate], key).unwrap());
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
+    let payload = push(1).delivery().payload().clone();
     let destination = std::thread::spawn(move || {
         let read = |socket: std::io::Result<std::net::TcpStream>| {
             let mut stream =
                 rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).ok()?, socket.ok()?);
             let mut request = Vec::new();
-            while !request.ends_with(push(1).delivery().payload()) {
+            while !request.ends_with(&payload) {
                 request.push(0);
                 stream.read_exact(std::slice::from_mut(request.last_mut()?)).ok()?;
             }
