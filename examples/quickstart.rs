@@ -18,7 +18,11 @@ struct Push {
 
 async fn handle(delivery: Delivery) -> Result<&'static str, PayloadError> {
     match delivery.event() {
-        "push" => println!("{}: pushed {:?}", delivery.id(), delivery.json::<Push>()?.after),
+        "push" => println!(
+            "{}: pushed {:?}",
+            delivery.id(),
+            delivery.json::<Push>()?.after
+        ),
         event => println!("{}: {event}", delivery.id()),
     }
     Ok("handled\n")
@@ -26,9 +30,15 @@ async fn handle(delivery: Delivery) -> Result<&'static str, PayloadError> {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .init();
     let is_trial = std::env::var_os("WEBHOOK_SECRET").is_none();
-    let secrets = if is_trial { Secrets::new(Secrets::generate())? } else { Secrets::from_env("WEBHOOK_SECRET")? };
+    let secrets = if is_trial {
+        Secrets::new(Secrets::generate())?
+    } else {
+        Secrets::from_env("WEBHOOK_SECRET")?
+    };
 
     let webhook = Webhook::github(secrets.clone())
         .events(["push", "pull_request.opened"])
@@ -36,10 +46,13 @@ async fn main() -> Result<(), BoxError> {
         .build()?;
     let app = Router::new().route("/webhook", post(handle).route_layer(webhook));
 
-    let listener = TcpListener::bind(std::env::var("WEBHOOK_ADDR").unwrap_or("127.0.0.1:3000".into())).await?;
+    let listener =
+        TcpListener::bind(std::env::var("WEBHOOK_ADDR").unwrap_or("127.0.0.1:3000".into())).await?;
     eprintln!("listening on http://{}/webhook", listener.local_addr()?);
     if is_trial {
-        println!("WEBHOOK_SECRET is not set, so this run has a throwaway secret. Try this, twice:\n");
+        println!(
+            "WEBHOOK_SECRET is not set, so this run has a throwaway secret. Try this, twice:\n"
+        );
         println!("{}\n", curl(listener.local_addr()?, &secrets)?);
     }
     Ok(axum::serve(listener, app).await?)

@@ -17,20 +17,33 @@ use crate::runtime::within;
 use crate::tls::{self, Trust};
 
 #[derive(Clone)]
-pub(crate) struct Client(hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Buffered>);
+pub(crate) struct Client(
+    hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Buffered>,
+);
 
 impl Client {
     /// A client for this URL, and the URL. Errors never repeat it, since it can hold a token.
     pub(crate) fn new(url: &str) -> Result<(Self, Uri), ConfigError> {
         let uri = url.parse::<Uri>().ok().filter(|uri| {
-            matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some_and(|host| !host.is_empty())
+            matches!(uri.scheme_str(), Some("http" | "https"))
+                && uri.host().is_some_and(|host| !host.is_empty())
         });
-        let uri =
-            uri.ok_or_else(|| ConfigError::new("the URL must look like https://host/path or http://host/path"))?;
-        if uri.authority().is_some_and(|authority| authority.as_str().contains('@')) {
-            return Err(ConfigError::new("the URL holds a user name or password, which would not be sent"));
+        let uri = uri.ok_or_else(|| {
+            ConfigError::new("the URL must look like https://host/path or http://host/path")
+        })?;
+        if uri
+            .authority()
+            .is_some_and(|authority| authority.as_str().contains('@'))
+        {
+            return Err(ConfigError::new(
+                "the URL holds a user name or password, which would not be sent",
+            ));
         }
-        let trust = if uri.scheme() == Some(&Scheme::HTTPS) { Trust::System } else { Trust::Nobody };
+        let trust = if uri.scheme() == Some(&Scheme::HTTPS) {
+            Trust::System
+        } else {
+            Trust::Nobody
+        };
         let tls = tls::client_config(trust).map_err(|error| ConfigError::new(one_line(&*error)))?;
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
@@ -53,8 +66,9 @@ impl Client {
             const { HeaderValue::from_static(concat!("tower-webhook/", env!("CARGO_PKG_VERSION"))) },
         );
         let started = tokio::time::Instant::now();
-        let response =
-            within(timeout, self.0.request(request)).await.ok_or_else(|| format!("no answer within {timeout:?}"))??;
+        let response = within(timeout, self.0.request(request))
+            .await
+            .ok_or_else(|| format!("no answer within {timeout:?}"))??;
         let ((head, mut body), mut bytes) = (response.into_parts(), Vec::new());
         let read = async {
             while bytes.len() < most_bytes
@@ -68,7 +82,10 @@ impl Client {
     }
 }
 
-pub(crate) fn header_number(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<u64> {
+pub(crate) fn header_number(
+    headers: &HeaderMap,
+    name: impl http::header::AsHeaderName,
+) -> Option<u64> {
     headers.get(name)?.to_str().ok()?.trim().parse().ok()
 }
 

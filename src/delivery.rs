@@ -85,38 +85,62 @@ impl Delivery {
     /// The payload as a type of your own, which may borrow from it.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, PayloadError> {
         // Tracking the path is slow, so only a failure pays for it.
-        serde_json::from_slice(self.payload()).map_err(|error| PayloadError::locate::<T>(self.payload(), &error))
+        serde_json::from_slice(self.payload())
+            .map_err(|error| PayloadError::locate::<T>(self.payload(), &error))
     }
 
     /// The repository.
     pub fn repository(&self) -> Option<&Identity> {
-        self.0.repository.get_or_init(|| self.provider().scheme().repository(&self.facts().payload)).as_ref()
+        self.0
+            .repository
+            .get_or_init(|| self.provider().scheme().repository(&self.facts().payload))
+            .as_ref()
     }
 
     /// The repository's owner, or else the organization or the installation's account.
     pub fn owner(&self) -> Option<&Identity> {
-        self.0.owner.get_or_init(|| self.provider().scheme().owner(&self.facts().payload)).as_ref()
+        self.0
+            .owner
+            .get_or_init(|| self.provider().scheme().owner(&self.facts().payload))
+            .as_ref()
     }
 
     /// The account that caused the event.
     pub fn sender(&self) -> Option<&Identity> {
-        self.0.sender.get_or_init(|| self.provider().scheme().sender(&self.facts().payload)).as_ref()
+        self.0
+            .sender
+            .get_or_init(|| self.provider().scheme().sender(&self.facts().payload))
+            .as_ref()
     }
 
     /// The id of the GitHub App's installation.
     pub fn installation(&self) -> Option<u64> {
-        *self.0.installation.get_or_init(|| self.provider().scheme().installation(&self.facts().payload))
+        *self
+            .0
+            .installation
+            .get_or_init(|| self.provider().scheme().installation(&self.facts().payload))
     }
 
     /// The full ref that was pushed, created, deleted or dispatched, or that a pull request or merge
     /// group targets. Never a head branch, since a fork chooses its name.
     pub fn git_ref(&self) -> Option<&str> {
-        self.0.git_ref.get_or_init(|| self.provider().scheme().git_ref(self.event(), &self.facts().payload)).as_deref()
+        self.0
+            .git_ref
+            .get_or_init(|| {
+                self.provider()
+                    .scheme()
+                    .git_ref(self.event(), &self.facts().payload)
+            })
+            .as_deref()
     }
 
     /// One of the few headers that are kept, such as `x-github-hook-id`. No header is signed.
     pub fn header(&self, name: &str) -> Option<&HeaderValue> {
-        self.facts().headers.iter().find(|(kept, _)| kept == name).map(|(_, value)| value)
+        self.facts()
+            .headers
+            .iter()
+            .find(|(kept, _)| kept == name)
+            .map(|(_, value)| value)
     }
 
     /// Who sent it.
@@ -141,13 +165,22 @@ impl Delivery {
 
     /// Which run this is, from 1.
     pub fn attempt(&self) -> u32 {
-        self.facts().attempt.get().map_or(1, |attempt| attempt.number)
+        self.facts()
+            .attempt
+            .get()
+            .map_or(1, |attempt| attempt.number)
     }
 
     /// What completes this delivery inside your own transaction. It fails outside an inbox's worker.
     pub fn ticket(&self) -> Result<Ticket, ConfigError> {
-        let ticket = self.facts().attempt.get().and_then(|attempt| attempt.ticket);
-        ticket.ok_or_else(|| ConfigError::new("only a delivery that an inbox's worker has claimed has a ticket"))
+        let ticket = self
+            .facts()
+            .attempt
+            .get()
+            .and_then(|attempt| attempt.ticket);
+        ticket.ok_or_else(|| {
+            ConfigError::new("only a delivery that an inbox's worker has claimed has a ticket")
+        })
     }
 
     pub(crate) fn new(facts: Facts) -> Self {
@@ -176,17 +209,25 @@ impl Delivery {
 
     /// Whether `pattern` is this delivery's `event` or `event.action`.
     pub(crate) fn is(&self, pattern: &str) -> bool {
-        let is_action = |rest: &str| rest.strip_prefix('.').is_some_and(|action| self.action() == Some(action));
+        let is_action = |rest: &str| {
+            rest.strip_prefix('.')
+                .is_some_and(|action| self.action() == Some(action))
+        };
         // The rest first: it rules out most of a long list without comparing names.
         let parts = pattern.split_at_checked(self.event().len());
-        parts.is_some_and(|(event, rest)| (rest.is_empty() || is_action(rest)) && event == self.event())
+        parts.is_some_and(|(event, rest)| {
+            (rest.is_empty() || is_action(rest)) && event == self.event()
+        })
     }
 }
 
 impl fmt::Debug for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut summary = f.debug_struct("Delivery");
-        summary.field("id", &self.id()).field("event", &self.event()).field("bytes", &self.payload().len());
+        summary
+            .field("id", &self.id())
+            .field("event", &self.event())
+            .field("bytes", &self.payload().len());
         summary.finish_non_exhaustive()
     }
 }

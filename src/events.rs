@@ -25,7 +25,9 @@ pub struct EventsLayer {
 impl EventsLayer {
     /// Allows these, each written `event` or `event.action`.
     pub fn new(patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { patterns: Some(patterns.into_iter().map(Into::into).collect()) }
+        Self {
+            patterns: Some(patterns.into_iter().map(Into::into).collect()),
+        }
     }
 
     /// Allows every event, and still answers pings.
@@ -38,7 +40,9 @@ impl EventsLayer {
             return Err(Refusal::PING);
         }
         match &self.patterns {
-            Some(patterns) if !patterns.iter().any(|pattern| delivery.is(pattern)) => Err(Refusal::IGNORED),
+            Some(patterns) if !patterns.iter().any(|pattern| delivery.is(pattern)) => {
+                Err(Refusal::IGNORED)
+            }
             _ => Ok(()),
         }
     }

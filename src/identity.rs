@@ -28,7 +28,10 @@ impl Identity {
 
     /// A key that survives renaming where the sender gives an id.
     pub(crate) fn stable_key(&self) -> String {
-        self.id.map_or_else(|| self.name().unwrap_or_default().to_lowercase(), |id| format!("#{id}"))
+        self.id.map_or_else(
+            || self.name().unwrap_or_default().to_lowercase(),
+            |id| format!("#{id}"),
+        )
     }
 }
 

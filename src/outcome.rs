@@ -73,7 +73,9 @@ impl Outcome {
             // A 2xx would hide the loss if the running attempt fails.
             Self::InProgress => ("in progress", StatusCode::CONFLICT),
             Self::TooLarge => ("too large", StatusCode::PAYLOAD_TOO_LARGE),
-            Self::UnsupportedEncoding => ("unsupported encoding", StatusCode::UNSUPPORTED_MEDIA_TYPE),
+            Self::UnsupportedEncoding => {
+                ("unsupported encoding", StatusCode::UNSUPPORTED_MEDIA_TYPE)
+            }
             Self::RateLimited => ("rate limited", StatusCode::TOO_MANY_REQUESTS),
             Self::Failed => ("failed", StatusCode::INTERNAL_SERVER_ERROR),
             Self::Misconfigured => ("misconfigured", StatusCode::INTERNAL_SERVER_ERROR),
@@ -112,7 +114,11 @@ impl Refusal {
             Outcome::InProgress | Outcome::Unavailable => Some(10),
             _ => None,
         };
-        Self { outcome, text, retry_after_seconds }
+        Self {
+            outcome,
+            text,
+            retry_after_seconds,
+        }
     }
 }
 

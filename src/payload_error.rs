@@ -19,28 +19,49 @@ impl PayloadError {
         &self.path
     }
 
-    pub(crate) fn locate<'a, T: Deserialize<'a>>(json: &'a [u8], error: &serde_json::Error) -> Self {
-        let located = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));
-        let path = located.err().map_or_else(|| ".".to_owned(), |error| error.path().to_string());
+    pub(crate) fn locate<'a, T: Deserialize<'a>>(
+        json: &'a [u8],
+        error: &serde_json::Error,
+    ) -> Self {
+        let located = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(json),
+        );
+        let path = located
+            .err()
+            .map_or_else(|| ".".to_owned(), |error| error.path().to_string());
 
         // serde's messages quote the value, so only the parts that come from the type are kept.
         let message = error.to_string();
-        let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _position)| message);
-        let is_from_serde = ["invalid type:", "invalid value:", "invalid length", "unknown variant"]
-            .iter()
-            .any(|kind| message.starts_with(kind));
+        let message = message
+            .rsplit_once(" at line ")
+            .map_or(&*message, |(message, _position)| message);
+        let is_from_serde = [
+            "invalid type:",
+            "invalid value:",
+            "invalid length",
+            "unknown variant",
+        ]
+        .iter()
+        .any(|kind| message.starts_with(kind));
         let problem = match message.rsplit_once(", expected ") {
             Some((_value, expected)) if is_from_serde => format!("expected {expected}"),
             _ if !error.is_data() || message.starts_with("missing field `") => message.to_owned(),
             _ => "the type refuses this value".to_owned(),
         };
-        Self { path: printable(&path, 256), problem: printable(&problem, 256) }
+        Self {
+            path: printable(&path, 256),
+            problem: printable(&problem, 256),
+        }
     }
 }
 
 impl fmt::Display for PayloadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the payload does not fit at `{}`: {}", self.path, self.problem)
+        write!(
+            f,
+            "the payload does not fit at `{}`: {}",
+            self.path, self.problem
+        )
     }
 }
 

@@ -48,13 +48,17 @@ impl Policy {
 
     /// Allows these repositories, by id or as `owner/name` in any case. Ids survive renames.
     pub fn repositories(mut self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
-        self.repositories.get_or_insert_default().extend(allowed.into_iter().map(Into::into));
+        self.repositories
+            .get_or_insert_default()
+            .extend(allowed.into_iter().map(Into::into));
         self
     }
 
     /// Allows these owners, by id or login.
     pub fn owners(mut self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
-        self.owners.get_or_insert_default().extend(allowed.into_iter().map(Into::into));
+        self.owners
+            .get_or_insert_default()
+            .extend(allowed.into_iter().map(Into::into));
         self
     }
 
@@ -66,15 +70,24 @@ impl Policy {
 
     /// Allows these refs, case-sensitively. A name without `refs/` is a branch, and a final `*` matches any rest.
     pub fn refs(mut self, allowed: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let in_full =
-            |name: &str| if name.starts_with("refs/") { name.to_owned() } else { format!("refs/heads/{name}") };
-        self.refs.get_or_insert_default().extend(allowed.into_iter().map(|name| in_full(name.as_ref())));
+        let in_full = |name: &str| {
+            if name.starts_with("refs/") {
+                name.to_owned()
+            } else {
+                format!("refs/heads/{name}")
+            }
+        };
+        self.refs
+            .get_or_insert_default()
+            .extend(allowed.into_iter().map(|name| in_full(name.as_ref())));
         self
     }
 
     /// Allows events caused by these accounts, by id or login.
     pub fn senders(mut self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
-        self.senders.get_or_insert_default().extend(allowed.into_iter().map(Into::into));
+        self.senders
+            .get_or_insert_default()
+            .extend(allowed.into_iter().map(Into::into));
         self
     }
 
@@ -84,7 +97,8 @@ impl Policy {
     where
         F: Future<Output = Result<bool, BoxError>> + Send + 'static,
     {
-        self.predicates.push(Arc::new(move |delivery| Box::pin(predicate(delivery))));
+        self.predicates
+            .push(Arc::new(move |delivery| Box::pin(predicate(delivery))));
         self
     }
 
@@ -99,25 +113,52 @@ impl Policy {
             Ok(())
         };
         // A handshake often names nothing. It is answered rather than forbidden, and goes no further.
-        verdict.await.map_err(|refusal| if delivery.is_handshake() { Refusal::PING } else { refusal })
+        verdict.await.map_err(|refusal| {
+            if delivery.is_handshake() {
+                Refusal::PING
+            } else {
+                refusal
+            }
+        })
     }
 
     fn check_rules(&self, delivery: &Delivery) -> Result<(), Refusal> {
-        fn require<T>(rule: &Option<Vec<T>>, refusal: Refusal, allows: impl Fn(&T) -> bool) -> Result<(), Refusal> {
-            if rule.as_ref().is_none_or(|allowed| allowed.iter().any(allows)) { Ok(()) } else { Err(refusal) }
+        fn require<T>(
+            rule: &Option<Vec<T>>,
+            refusal: Refusal,
+            allows: impl Fn(&T) -> bool,
+        ) -> Result<(), Refusal> {
+            if rule
+                .as_ref()
+                .is_none_or(|allowed| allowed.iter().any(allows))
+            {
+                Ok(())
+            } else {
+                Err(refusal)
+            }
         }
-        let is_covered = || self.covers_events_without_repository() && delivery.repository().is_none();
+        let is_covered =
+            || self.covers_events_without_repository() && delivery.repository().is_none();
         require(&self.repositories, Refusal::REPOSITORY_DENIED, |allowed| {
             allowed.names(delivery.repository()) || is_covered()
         })?;
-        require(&self.owners, Refusal::OWNER_DENIED, |allowed| allowed.names(delivery.owner()))?;
-        require(&self.installations, Refusal::INSTALLATION_DENIED, |&allowed| {
-            delivery.installation() == Some(allowed)
+        require(&self.owners, Refusal::OWNER_DENIED, |allowed| {
+            allowed.names(delivery.owner())
         })?;
-        require(&self.senders, Refusal::SENDER_DENIED, |allowed| allowed.names(delivery.sender()))?;
+        require(
+            &self.installations,
+            Refusal::INSTALLATION_DENIED,
+            |&allowed| delivery.installation() == Some(allowed),
+        )?;
+        require(&self.senders, Refusal::SENDER_DENIED, |allowed| {
+            allowed.names(delivery.sender())
+        })?;
         require(&self.refs, Refusal::REF_DENIED, |allowed| {
-            let matches =
-                |name: &str| allowed.strip_suffix('*').map_or(name == allowed, |prefix| name.starts_with(prefix));
+            let matches = |name: &str| {
+                allowed
+                    .strip_suffix('*')
+                    .map_or(name == allowed, |prefix| name.starts_with(prefix))
+            };
             delivery.git_ref().is_some_and(matches)
         })
     }
@@ -134,9 +175,17 @@ impl Policy {
     ) -> Result<(), ConfigError> {
         let (scheme, sender) = (provider.scheme(), provider.name());
         let rules = [
-            (Field::Repository, "repository", self.repositories.as_ref().map(Vec::len)),
+            (
+                Field::Repository,
+                "repository",
+                self.repositories.as_ref().map(Vec::len),
+            ),
             (Field::Owner, "owner", self.owners.as_ref().map(Vec::len)),
-            (Field::Installation, "installation", self.installations.as_ref().map(Vec::len)),
+            (
+                Field::Installation,
+                "installation",
+                self.installations.as_ref().map(Vec::len),
+            ),
             (Field::Ref, "ref", self.refs.as_ref().map(Vec::len)),
             (Field::Sender, "sender", self.senders.as_ref().map(Vec::len)),
         ];
@@ -146,15 +195,24 @@ impl Policy {
                 None => continue,
                 Some(0) => "its list is empty".to_owned(),
                 _ if !scheme.may_name(field, None) => format!("{sender} names no {name}"),
-                _ => match events.clone().find(|event| !is_covered && !scheme.may_name(field, Some(event))) {
+                _ => match events
+                    .clone()
+                    .find(|event| !is_covered && !scheme.may_name(field, Some(event)))
+                {
                     Some(event) if field == Field::Repository => {
-                        format!("`{event}` names none; add an owner or installation rule, or drop the event")
+                        format!(
+                            "`{event}` names none; add an owner or installation rule, or drop the event"
+                        )
                     }
-                    Some(event) => format!("`{event}` names none; drop the event or give it a route of its own"),
+                    Some(event) => format!(
+                        "`{event}` names none; drop the event or give it a route of its own"
+                    ),
                     None => continue,
                 },
             };
-            return Err(ConfigError::new(format!("the {name} rule would deny every delivery: {cause}")));
+            return Err(ConfigError::new(format!(
+                "the {name} rule would deny every delivery: {cause}"
+            )));
         }
 
         for (field, name, rule) in [
@@ -162,12 +220,17 @@ impl Policy {
             (Field::Owner, "owner", &self.owners),
             (Field::Sender, "sender", &self.senders),
         ] {
-            if !scheme.has_numeric_id(field) && rule.iter().flatten().any(|entry| entry.id.is_some()) {
-                return Err(ConfigError::new(format!("{sender} gives no numeric id for the {name}; allow it by name")));
+            if !scheme.has_numeric_id(field)
+                && rule.iter().flatten().any(|entry| entry.id.is_some())
+            {
+                return Err(ConfigError::new(format!(
+                    "{sender} gives no numeric id for the {name}; allow it by name"
+                )));
             }
         }
         let is_full_name = |name: &str| {
-            name.split_once('/').is_some_and(|(owner, rest)| !owner.is_empty() && !rest.is_empty())
+            name.split_once('/')
+                .is_some_and(|(owner, rest)| !owner.is_empty() && !rest.is_empty())
                 && !name.contains([' ', '*', ':'])
         };
         match self
@@ -177,7 +240,9 @@ impl Policy {
             .filter_map(|entry| entry.name.as_deref())
             .find(|name| !is_full_name(name))
         {
-            Some(name) => Err(ConfigError::new(format!("{name:?} is not a repository; write `owner/name` or an id"))),
+            Some(name) => Err(ConfigError::new(format!(
+                "{name:?} is not a repository; write `owner/name` or an id"
+            ))),
             None => Ok(()),
         }
     }
@@ -197,11 +262,16 @@ impl fmt::Debug for Policy {
 }
 
 /// Awaits a user's lookup. When it fails or is slow the request is refused, never let through.
-pub(crate) async fn look_up<T>(lookup: impl Future<Output = Result<T, BoxError>>) -> Result<T, Refusal> {
-    within(LOOKUP_TIMEOUT, lookup).await.unwrap_or_else(|| Err("timed out".into())).map_err(|error| {
-        crate::telemetry::outage("a lookup failed", &one_line(&*error));
-        Refusal::LOOKUP_DOWN
-    })
+pub(crate) async fn look_up<T>(
+    lookup: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, Refusal> {
+    within(LOOKUP_TIMEOUT, lookup)
+        .await
+        .unwrap_or_else(|| Err("timed out".into()))
+        .map_err(|error| {
+            crate::telemetry::outage("a lookup failed", &one_line(&*error));
+            Refusal::LOOKUP_DOWN
+        })
 }
 
 /// A repository or account in a [`Policy`]: made from a `u64` id or from a name.
@@ -214,7 +284,9 @@ pub struct IdOrName {
 impl IdOrName {
     fn names(&self, identity: Option<&Identity>) -> bool {
         identity.is_some_and(|identity| match &self.name {
-            Some(allowed) => identity.name().is_some_and(|name| name.eq_ignore_ascii_case(allowed)),
+            Some(allowed) => identity
+                .name()
+                .is_some_and(|name| name.eq_ignore_ascii_case(allowed)),
             None => identity.id() == self.id,
         })
     }
@@ -222,13 +294,19 @@ impl IdOrName {
 
 impl From<u64> for IdOrName {
     fn from(id: u64) -> Self {
-        Self { id: Some(id), name: None }
+        Self {
+            id: Some(id),
+            name: None,
+        }
     }
 }
 
 impl From<String> for IdOrName {
     fn from(name: String) -> Self {
-        Self { id: None, name: Some(name) }
+        Self {
+            id: None,
+            name: Some(name),
+        }
     }
 }
 

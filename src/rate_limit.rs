@@ -48,10 +48,16 @@ impl RateLimitLayer {
         Self::new(deliveries, period, true)
     }
 
-    fn new(deliveries: u32, period: Duration, is_per_repository: bool) -> Result<Self, ConfigError> {
+    fn new(
+        deliveries: u32,
+        period: Duration,
+        is_per_repository: bool,
+    ) -> Result<Self, ConfigError> {
         let quota = NonZeroU32::new(deliveries)
             .and_then(|burst| Some(Quota::with_period(period / deliveries)?.allow_burst(burst)));
-        let quota = quota.ok_or_else(|| ConfigError::new("a rate limit needs a count and a period above zero"))?;
+        let quota = quota.ok_or_else(|| {
+            ConfigError::new("a rate limit needs a count and a period above zero")
+        })?;
         Ok(Self(Arc::new(Limiter {
             buckets: DefaultKeyedRateLimiter::keyed(quota),
             is_per_repository,
@@ -60,18 +66,31 @@ impl RateLimitLayer {
     }
 
     pub(crate) fn check(&self, delivery: &Delivery) -> Result<(), Refusal> {
-        let Limiter { buckets, is_per_repository, checks } = &*self.0;
+        let Limiter {
+            buckets,
+            is_per_repository,
+            checks,
+        } = &*self.0;
         // Full buckets say nothing, and would pile up for ever.
         if checks.fetch_add(1, Relaxed) % 4096 == 0 {
             buckets.retain_recent();
         }
-        let repository = is_per_repository.then(|| delivery.repository().map(Identity::stable_key)).flatten();
-        buckets.check_key(&(delivery.facts().tenant.clone(), repository)).map_err(|until| {
-            let mut refusal = Refusal::RATE_LIMITED;
-            refusal.retry_after_seconds =
-                Some(until.wait_time_from(buckets.clock().now()).as_secs_f64().ceil().max(1.0) as u32);
-            refusal
-        })
+        let repository = is_per_repository
+            .then(|| delivery.repository().map(Identity::stable_key))
+            .flatten();
+        buckets
+            .check_key(&(delivery.facts().tenant.clone(), repository))
+            .map_err(|until| {
+                let mut refusal = Refusal::RATE_LIMITED;
+                refusal.retry_after_seconds = Some(
+                    until
+                        .wait_time_from(buckets.clock().now())
+                        .as_secs_f64()
+                        .ceil()
+                        .max(1.0) as u32,
+                );
+                refusal
+            })
     }
 }
 
@@ -91,6 +110,8 @@ impl<S> Layer<S> for RateLimitLayer {
 
 impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Limiter").field("is_per_repository", &self.is_per_repository).finish_non_exhaustive()
+        f.debug_struct("Limiter")
+            .field("is_per_repository", &self.is_per_repository)
+            .finish_non_exhaustive()
     }
 }

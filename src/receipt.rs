@@ -23,9 +23,17 @@ pub enum ReplayGuard {
 
 impl ReplayGuard {
     pub(crate) fn receipt(self, receiver: &str, delivery: &Delivery) -> Receipt {
-        let scope = Scope::new(receiver, delivery.provider().name(), delivery.event(), delivery.tenant());
+        let scope = Scope::new(
+            receiver,
+            delivery.provider().name(),
+            delivery.event(),
+            delivery.tenant(),
+        );
         let is_guarded = match self {
-            Self::UniqueEvents => delivery.provider().scheme().never_repeats(delivery.event(), delivery.action()),
+            Self::UniqueEvents => delivery
+                .provider()
+                .scheme()
+                .never_repeats(delivery.event(), delivery.action()),
             Self::AllEvents => true,
             Self::Off => false,
         };

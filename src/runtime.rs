@@ -10,7 +10,11 @@ use tokio::time::{Sleep, sleep};
 
 /// `future`'s result, or `None` after `limit`. A future that is ready at once costs no timer.
 pub(crate) fn within<F: Future>(limit: Duration, future: F) -> Within<F> {
-    Within { future, limit, timer: None }
+    Within {
+        future,
+        limit,
+        timer: None,
+    }
 }
 
 pin_project! {
@@ -30,19 +34,27 @@ impl<F: Future> Future for Within<F> {
         if let Poll::Ready(output) = this.future.poll(cx) {
             return Poll::Ready(Some(output));
         }
-        let timer = this.timer.get_or_insert_with(|| Box::pin(sleep(*this.limit)));
+        let timer = this
+            .timer
+            .get_or_insert_with(|| Box::pin(sleep(*this.limit)));
         // A future that uses up the task's turn every time must not keep the timer from firing.
         pin!(unconstrained(timer)).poll(cx).map(|()| None)
     }
 }
 
 /// Runs `work` over `bytes` of input: in place, or on the blocking pool when it would hold up other requests.
-pub(crate) async fn offload<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(crate) async fn offload<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
     const ABOUT_A_MILLISECOND: usize = 2 << 20;
     if bytes < ABOUT_A_MILLISECOND {
         return work();
     }
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| error.try_into_panic())
+    {
         Ok(output) => output,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down and is about to drop the caller too.

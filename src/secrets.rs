@@ -36,20 +36,39 @@ impl Secrets {
     }
 
     /// Several secrets, byte for byte, labelled `default`, `default:2` and so on. An empty list or a blank entry is refused.
-    pub fn from_list(secrets: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self, ConfigError> {
+    pub fn from_list(
+        secrets: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<Self, ConfigError> {
         let label: Arc<str> = "default".into();
-        let copy = |bytes: &[u8]| Secret { label: label.clone(), bytes: Arc::new(bytes.to_vec().into()) };
-        let secrets: Arc<[Secret]> = secrets.into_iter().map(|secret| copy(secret.as_ref())).collect();
-        if secrets.is_empty() || secrets.iter().any(|secret| secret.expose().trim_ascii().is_empty()) {
-            return Err(ConfigError::new("the secret is blank, and anyone could sign with it"));
+        let copy = |bytes: &[u8]| Secret {
+            label: label.clone(),
+            bytes: Arc::new(bytes.to_vec().into()),
+        };
+        let secrets: Arc<[Secret]> = secrets
+            .into_iter()
+            .map(|secret| copy(secret.as_ref()))
+            .collect();
+        if secrets.is_empty()
+            || secrets
+                .iter()
+                .any(|secret| secret.expose().trim_ascii().is_empty())
+        {
+            return Err(ConfigError::new(
+                "the secret is blank, and anyone could sign with it",
+            ));
         }
-        Ok(if secrets.len() == 1 { Self(secrets) } else { Self(secrets).labelled(&label) })
+        Ok(if secrets.len() == 1 {
+            Self(secrets)
+        } else {
+            Self(secrets).labelled(&label)
+        })
     }
 
     /// The secrets in an environment variable, one on each line, labelled with the variable's name.
     pub fn from_env(name: &str) -> Result<Self, ConfigError> {
         // `VarError` would display the value.
-        let text = std::env::var(name).map_err(|_| ConfigError::new(format!("{name} is not set, or is not UTF-8")))?;
+        let text = std::env::var(name)
+            .map_err(|_| ConfigError::new(format!("{name} is not set, or is not UTF-8")))?;
         Ok(Self::from_lines(text, name)?.labelled(name))
     }
 
@@ -57,8 +76,10 @@ impl Secrets {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
         let source = format!("secret file {}", path.display());
-        let text = std::fs::read_to_string(path).map_err(|error| ConfigError::new(format!("{source}: {error}")))?;
-        Ok(Self::from_lines(text, &source)?.labelled(&path.file_name().unwrap_or_default().to_string_lossy()))
+        let text = std::fs::read_to_string(path)
+            .map_err(|error| ConfigError::new(format!("{source}: {error}")))?;
+        Ok(Self::from_lines(text, &source)?
+            .labelled(&path.file_name().unwrap_or_default().to_string_lossy()))
     }
 
     /// Names these secrets for [`Delivery::secret_label`](crate::Delivery::secret_label), logs and metrics.
@@ -66,7 +87,11 @@ impl Secrets {
     #[must_use]
     pub fn labelled(self, label: &str) -> Self {
         let numbered = |(index, secret): (usize, &Secret)| Secret {
-            label: if index == 0 { label.into() } else { format!("{label}:{}", index + 1).into() },
+            label: if index == 0 {
+                label.into()
+            } else {
+                format!("{label}:{}", index + 1).into()
+            },
             bytes: secret.bytes.clone(),
         };
         Self(self.0.iter().enumerate().map(numbered).collect())
@@ -98,9 +123,15 @@ impl Secrets {
 
     fn from_lines(text: String, source: &str) -> Result<Self, ConfigError> {
         let text = Zeroizing::new(text);
-        let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+        let lines = text
+            .trim_start_matches('\u{feff}')
+            .split(['\r', '\n'])
+            .filter(|line| !line.trim().is_empty());
         // A comma may be part of a secret, so it never splits one; a dangling comma is a list gone wrong.
-        if lines.clone().any(|line| line.trim().starts_with(',') || line.trim().ends_with(',')) {
+        if lines
+            .clone()
+            .any(|line| line.trim().starts_with(',') || line.trim().ends_with(','))
+        {
             let advice = "a comma at either end looks like a list with a blank secret; put one secret on each line";
             return Err(ConfigError::new(format!("{source}: {advice}")));
         }
@@ -124,6 +155,8 @@ impl Secret {
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secrets")?;
-        f.debug_list().entries(self.iter().map(|secret| &secret.label)).finish()
+        f.debug_list()
+            .entries(self.iter().map(|secret| &secret.label))
+            .finish()
     }
 }

@@ -35,16 +35,28 @@ pub struct SourceLayer {
 impl SourceLayer {
     /// Allows these CIDR ranges and single addresses.
     pub fn new(ranges: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, ConfigError> {
-        Ok(Self { allowed: Arc::new(RwLock::new(parse(ranges)?)), proxies: Arc::new([]) })
+        Ok(Self {
+            allowed: Arc::new(RwLock::new(parse(ranges)?)),
+            proxies: Arc::new([]),
+        })
     }
 
     /// Believes what proxies at these addresses append to `X-Forwarded-For`. From anyone else it is ignored.
-    pub fn trust_proxies(self, ranges: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, ConfigError> {
-        Ok(Self { proxies: parse(ranges)?.into(), ..self })
+    pub fn trust_proxies(
+        self,
+        ranges: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, ConfigError> {
+        Ok(Self {
+            proxies: parse(ranges)?.into(),
+            ..self
+        })
     }
 
     /// Replaces the list while serving. An empty or bad one is refused, and the last good list stays.
-    pub fn replace(&self, ranges: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(), ConfigError> {
+    pub fn replace(
+        &self,
+        ranges: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<(), ConfigError> {
         let ranges = parse(ranges)?;
         *self.allowed.write().unwrap_or_else(PoisonError::into_inner) = ranges;
         Ok(())
@@ -59,8 +71,12 @@ impl SourceLayer {
     pub(crate) fn check<B>(&self, request: &Request<B>) -> Result<(), Refusal> {
         let peer = request.extensions().get::<SocketAddr>();
         #[cfg(feature = "axum")]
-        let peer =
-            peer.or_else(|| request.extensions().get::<axum::extract::ConnectInfo<SocketAddr>>().map(|info| &info.0));
+        let peer = peer.or_else(|| {
+            request
+                .extensions()
+                .get::<axum::extract::ConnectInfo<SocketAddr>>()
+                .map(|info| &info.0)
+        });
         let mut source = peer.ok_or(Refusal::NO_PEER)?.ip().to_canonical();
 
         // Each proxy appends who called it, so walk from the right; further left, a sender writes what it likes.
@@ -75,9 +91,17 @@ impl SourceLayer {
         {
             source = address(hop).ok_or(Refusal::SOURCE_DENIED)?;
         }
-        let is_allowed =
-            self.allowed.read().unwrap_or_else(PoisonError::into_inner).iter().any(|range| range.contains(&source));
-        if is_allowed { Ok(()) } else { Err(Refusal::SOURCE_DENIED) }
+        let is_allowed = self
+            .allowed
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .any(|range| range.contains(&source));
+        if is_allowed {
+            Ok(())
+        } else {
+            Err(Refusal::SOURCE_DENIED)
+        }
     }
 }
 
@@ -92,18 +116,32 @@ fn address(hop: &[u8]) -> Option<IpAddr> {
 
 fn parse(ranges: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<IpNet>, ConfigError> {
     let one = |text: &str| {
-        let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        range.map_err(|_| ConfigError::new(format!("{text:?} is neither an address nor a CIDR range")))
+        let range = text
+            .parse()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        range.map_err(|_| {
+            ConfigError::new(format!("{text:?} is neither an address nor a CIDR range"))
+        })
     };
-    let ranges = ranges.into_iter().map(|text| one(text.as_ref().trim())).collect::<Result<Vec<_>, _>>()?;
-    if ranges.is_empty() { Err(ConfigError::new("the list of addresses is empty")) } else { Ok(ranges) }
+    let ranges = ranges
+        .into_iter()
+        .map(|text| one(text.as_ref().trim()))
+        .collect::<Result<Vec<_>, _>>()?;
+    if ranges.is_empty() {
+        Err(ConfigError::new("the list of addresses is empty"))
+    } else {
+        Ok(ranges)
+    }
 }
 
 impl<S> Layer<S> for SourceLayer {
     type Service = Source<S>;
 
     fn layer(&self, inner: S) -> Source<S> {
-        Source { layer: self.clone(), inner }
+        Source {
+            layer: self.clone(),
+            inner,
+        }
     }
 }
 

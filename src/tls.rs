@@ -24,7 +24,8 @@ pub(crate) enum Trust<'a> {
 pub(crate) fn client_config(trust: Trust<'_>) -> Result<ClientConfig, BoxError> {
     let provider = rustls::crypto::aws_lc_rs::default_provider();
     let algorithms = provider.signature_verification_algorithms;
-    let builder = ClientConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions()?;
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()?;
     let certificates = match trust {
         Trust::System => rustls_native_certs::load_native_certs().certs,
         Trust::File(path) => CertificateDer::pem_file_iter(path)

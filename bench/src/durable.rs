@@ -20,30 +20,45 @@ enum Contender {
 const ROUNDS: usize = 5;
 
 pub async fn run() -> Result<()> {
-    header("deliveries of 8 KB", ["inbox", "apalis", "plain INSERT", "inbox ÷ apalis", "inbox ÷ INSERT"]);
+    header(
+        "deliveries of 8 KB",
+        [
+            "inbox",
+            "apalis",
+            "plain INSERT",
+            "inbox ÷ apalis",
+            "inbox ÷ INSERT",
+        ],
+    );
     for (name, kind) in KINDS {
-        for (task, senders, drains) in
-            [("accept, 64 senders", 64, false), ("accept, 1 sender", 1, false), ("drain 10,000", 64, true)]
-        {
+        for (task, senders, drains) in [
+            ("accept, 64 senders", 64, false),
+            ("accept, 1 sender", 1, false),
+            ("drain 10,000", 64, true),
+        ] {
             if !is_wanted(&format!("{name}: {task}")) {
                 continue;
             }
             let mut rates = [const { Vec::new() }; 3];
             for _ in 0..ROUNDS {
-                for contender in [Contender::Inbox, Contender::Apalis, Contender::Insert].into_iter().take(if drains {
-                    2
-                } else {
-                    3
-                }) {
-                    rates[contender as usize].push(measure(kind, contender, senders, drains).await?);
+                for contender in [Contender::Inbox, Contender::Apalis, Contender::Insert]
+                    .into_iter()
+                    .take(if drains { 2 } else { 3 })
+                {
+                    rates[contender as usize]
+                        .push(measure(kind, contender, senders, drains).await?);
                 }
             }
             let middle = |values: Vec<f64>| (!values.is_empty()).then(|| median(values));
-            let rate = |contender: Contender| middle(rates[contender as usize].clone()).map(thousands);
+            let rate =
+                |contender: Contender| middle(rates[contender as usize].clone()).map(thousands);
             // Within each round, since the disk's speed drifts.
             let ratio = |other: Contender| {
-                let pairs = rates[Contender::Inbox as usize].iter().zip(&rates[other as usize]);
-                middle(pairs.map(|(inbox, other)| inbox / other).collect()).map(|ratio| format!("{ratio:.2}x"))
+                let pairs = rates[Contender::Inbox as usize]
+                    .iter()
+                    .zip(&rates[other as usize]);
+                middle(pairs.map(|(inbox, other)| inbox / other).collect())
+                    .map(|ratio| format!("{ratio:.2}x"))
             };
             let cells = [
                 rate(Contender::Inbox),
@@ -52,7 +67,10 @@ pub async fn run() -> Result<()> {
                 ratio(Contender::Apalis),
                 ratio(Contender::Insert),
             ];
-            row(&format!("{name}: {task}"), cells.map(Option::unwrap_or_default));
+            row(
+                &format!("{name}: {task}"),
+                cells.map(Option::unwrap_or_default),
+            );
         }
     }
     Ok(())
@@ -66,8 +84,16 @@ async fn measure(kind: Kind, contender: Contender, senders: usize, drains: bool)
         Contender::Insert => Queue::insert(&database, senders).await?,
     };
     let accept = async |count, limit| {
-        let (deliveries, queue) = (cycle(&about_8_kb(), count).map(|sent| sent.delivery()).collect(), queue.clone());
-        rate(deliveries, senders, limit, move |sender, delivery| queue.clone().push(sender, delivery)).await
+        let (deliveries, queue) = (
+            cycle(&about_8_kb(), count)
+                .map(|sent| sent.delivery())
+                .collect(),
+            queue.clone(),
+        );
+        rate(deliveries, senders, limit, move |sender, delivery| {
+            queue.clone().push(sender, delivery)
+        })
+        .await
     };
     if drains {
         accept(10_000, Duration::MAX).await?;

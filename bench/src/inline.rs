@@ -20,11 +20,19 @@ const ROUNDS: usize = 21;
 
 /// The server's processor time for one delivery. Servers take turns in each round, and the median round counts.
 pub fn over_sockets() -> Result<()> {
-    let own = |kind: &str| format!("{} server {kind}", std::env::current_exe().unwrap().display());
+    let own = |kind: &str| {
+        format!(
+            "{} server {kind}",
+            std::env::current_exe().unwrap().display()
+        )
+    };
     let commands = [
         ("floor: axum reads and HMACs", own("floor")),
         ("tower-webhook on axum", own("tower-webhook")),
-        ("`serve --dedupe memory`", format!("{PROGRAM} serve --dedupe memory")),
+        (
+            "`serve --dedupe memory`",
+            format!("{PROGRAM} serve --dedupe memory"),
+        ),
         ("tower-github-webhook + partial struct", own("partial")),
         ("octoevents", own("octoevents")),
         ("tower-github-webhook + `Value`", own("value")),
@@ -41,31 +49,54 @@ pub fn over_sockets() -> Result<()> {
     ];
     let cases: Vec<_> = cases.into_iter().filter(|case| is_wanted(case.0)).collect();
     // The others' costs are ratios to the floor's.
-    let commands: Vec<_> =
-        commands.into_iter().filter(|(name, _)| name.starts_with("floor") || is_wanted(name)).collect();
+    let commands: Vec<_> = commands
+        .into_iter()
+        .filter(|(name, _)| name.starts_with("floor") || is_wanted(name))
+        .collect();
     pin_to_second_core();
     let mut cells = vec![Vec::new(); commands.len()];
     for (_, payloads, count, connections) in &cases {
-        let servers = commands.iter().map(|(_, command)| Server::start(command)).collect::<Result<Vec<_>>>()?;
+        let servers = commands
+            .iter()
+            .map(|(_, command)| Server::start(command))
+            .collect::<Result<Vec<_>>>()?;
         let mut rounds = Vec::new();
         for _ in 0..=ROUNDS {
             let requests: Vec<_> = cycle(payloads, *count).map(on_the_wire).collect();
             let cost = |server: &Server| {
                 let before = server.cpu_micros();
-                send(server.addr, &requests, *connections).map(|()| (server.cpu_micros() - before) / *count as f64)
+                send(server.addr, &requests, *connections)
+                    .map(|()| (server.cpu_micros() - before) / *count as f64)
             };
             rounds.push(servers.iter().map(cost).collect::<Result<Vec<_>>>()?);
         }
         // The first round only warms up.
         for (index, cells) in cells.iter_mut().enumerate() {
             cells.push(match index {
-                0 => format!("{:.1} µs", median(rounds[1..].iter().map(|costs| costs[0]).collect())),
-                _ => format!("{:.2}x", median(rounds[1..].iter().map(|costs| costs[index] / costs[0]).collect())),
+                0 => format!(
+                    "{:.1} µs",
+                    median(rounds[1..].iter().map(|costs| costs[0]).collect())
+                ),
+                _ => format!(
+                    "{:.2}x",
+                    median(
+                        rounds[1..]
+                            .iter()
+                            .map(|costs| costs[index] / costs[0])
+                            .collect()
+                    )
+                ),
             });
         }
     }
-    header("server CPU for one delivery", cases.iter().map(|case| case.0));
-    commands.iter().zip(cells).for_each(|((name, _), cells)| row(name, cells));
+    header(
+        "server CPU for one delivery",
+        cases.iter().map(|case| case.0),
+    );
+    commands
+        .iter()
+        .zip(cells)
+        .for_each(|((name, _), cells)| row(name, cells));
     Ok(())
 }
 
@@ -76,7 +107,10 @@ pub async fn refusals() -> Result<()> {
     ) -> f64 {
         let (requests, started) = (vec![request.clone(); 100], Instant::now());
         for request in requests {
-            assert_eq!(service.clone().oneshot(request).await.unwrap().status(), 401);
+            assert_eq!(
+                service.clone().oneshot(request).await.unwrap().status(),
+                401
+            );
         }
         started.elapsed().as_nanos() as f64 / 100.0
     }
@@ -90,13 +124,19 @@ pub async fn refusals() -> Result<()> {
         .layer(service_fn(handle));
     let theirs = ValidateGitHubWebhookLayer::new(SECRET).layer(service_fn(handle));
 
-    header("refusing in process", ["tower-github-webhook", "tower-webhook", "ratio"]);
+    header(
+        "refusing in process",
+        ["tower-github-webhook", "tower-webhook", "ratio"],
+    );
     for (size_name, size) in [("8 KB", 8000), ("25 MB", 25_000_000)] {
         for (name, signature) in [("missing", None), ("malformed", Some("sha256=zz"))] {
             let mut request = payloads::push(size).unique().signed(&SECRETS);
             request.headers_mut().remove("x-hub-signature-256");
             request.headers_mut().extend(signature.map(|text| {
-                (http::HeaderName::from_static("x-hub-signature-256"), http::HeaderValue::from_static(text))
+                (
+                    http::HeaderName::from_static("x-hub-signature-256"),
+                    http::HeaderValue::from_static(text),
+                )
             }));
             let mut rounds = [Vec::new(), Vec::new()];
             for _ in 0..2001 {
@@ -106,7 +146,11 @@ pub async fn refusals() -> Result<()> {
             let [theirs, ours] = rounds.map(median);
             row(
                 &format!("{name} signature, {size_name}"),
-                [format!("{theirs:.0} ns"), format!("{ours:.0} ns"), format!("{:.2}x", ours / theirs)],
+                [
+                    format!("{theirs:.0} ns"),
+                    format!("{ours:.0} ns"),
+                    format!("{:.2}x", ours / theirs),
+                ],
             );
         }
     }

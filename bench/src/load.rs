@@ -29,7 +29,9 @@ pub fn on_the_wire(delivery: TestDelivery) -> Vec<u8> {
         body.len(),
         0
     );
-    head.headers.iter().for_each(|(name, value)| text += &format!("{name}: {}\r\n", value.to_str().unwrap()));
+    head.headers
+        .iter()
+        .for_each(|(name, value)| text += &format!("{name}: {}\r\n", value.to_str().unwrap()));
     [text.as_bytes(), b"\r\n", &body].concat()
 }
 
@@ -46,7 +48,10 @@ pub fn send(addr: SocketAddr, requests: &[Vec<u8>], connections: usize) -> Resul
         if turn >= connections {
             read_success(stream)?;
         }
-        requests.get(turn).map(|request| stream.get_mut().write_all(request)).transpose()?;
+        requests
+            .get(turn)
+            .map(|request| stream.get_mut().write_all(request))
+            .transpose()?;
     }
     Ok(())
 }
@@ -60,14 +65,22 @@ fn read_success(stream: &mut BufReader<TcpStream>) -> Result<()> {
         Ok(text)
     };
     let head = read_through("\r\n\r\n")?.to_lowercase();
-    let mut body = if head.contains("chunked") { read_through("0\r\n\r\n")? } else { String::new() };
+    let mut body = if head.contains("chunked") {
+        read_through("0\r\n\r\n")?
+    } else {
+        String::new()
+    };
     let length = head
         .split_once("content-length: ")
-        .map_or(Ok(0), |(_, rest)| rest.lines().next().unwrap_or_default().parse())?;
+        .map_or(Ok(0), |(_, rest)| {
+            rest.lines().next().unwrap_or_default().parse()
+        })?;
     stream.take(length).read_to_string(&mut body)?;
     ensure!(
         head.starts_with("http/1.1 2")
-            && !["duplicate", "replay", "ignored"].iter().any(|skipped| body.starts_with(skipped)),
+            && !["duplicate", "replay", "ignored"]
+                .iter()
+                .any(|skipped| body.starts_with(skipped)),
         "{head}{body}"
     );
     Ok(())

@@ -20,13 +20,19 @@ pub struct Payload {
 
 /// Every example that names a repository, so that a repository allowlist passes them all.
 pub static REAL: LazyLock<Vec<Payload>> = LazyLock::new(|| {
-    let text =
-        std::fs::read("node_modules/@octokit/webhooks-examples/api.github.com/index.json").expect("run bench/run");
+    let text = std::fs::read("node_modules/@octokit/webhooks-examples/api.github.com/index.json")
+        .expect("run bench/run");
     let events: Vec<Value> = serde_json::from_slice(&text).unwrap();
     let examples = events
         .iter()
         .filter(|event| event["name"] != "ping")
-        .flat_map(|event| event["examples"].as_array().unwrap().iter().map(move |example| (event, example)));
+        .flat_map(|event| {
+            event["examples"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(move |example| (event, example))
+        });
     let payload = |(event, example): (&Value, &Value)| {
         Some(Payload {
             event: event["name"].as_str()?.to_owned(),
@@ -38,17 +44,26 @@ pub static REAL: LazyLock<Vec<Payload>> = LazyLock::new(|| {
 });
 
 pub fn about_8_kb() -> Vec<Payload> {
-    REAL.iter().filter(|payload| (7000..9000).contains(&payload.json.len())).cloned().collect()
+    REAL.iter()
+        .filter(|payload| (7000..9000).contains(&payload.json.len()))
+        .cloned()
+        .collect()
 }
 
 /// A real push, with commits added up to about `size`. Below a real one's size, its repository is cut down.
 pub fn push(size: usize) -> Payload {
-    let real = REAL.iter().find(|payload| payload.event == "push" && payload.json.contains("\"commits\":[{")).unwrap();
+    let real = REAL
+        .iter()
+        .find(|payload| payload.event == "push" && payload.json.contains("\"commits\":[{"))
+        .unwrap();
     let mut push: Value = serde_json::from_str(&real.json).unwrap();
     let mut commit = push["commits"][0].clone();
     if size < real.json.len() {
         let mut repository = push["repository"].clone();
-        repository.as_object_mut().unwrap().retain(|key, _| ["id", "name", "full_name"].contains(&&**key));
+        repository
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| ["id", "name", "full_name"].contains(&&**key));
         repository["owner"] = serde_json::json!({"id": 1, "login": "acme"});
         push = serde_json::json!({"ref": push["ref"], "commits": [], "repository": repository});
     }
@@ -58,14 +73,22 @@ pub fn push(size: usize) -> Payload {
         }
         push["commits"].as_array_mut().unwrap().push(commit.clone());
     }
-    Payload { json: push.to_string(), ..real.clone() }
+    Payload {
+        json: push.to_string(),
+        ..real.clone()
+    }
 }
 
 impl Payload {
     /// The JSON with a number that no other has, as its id for the senders that keep one in the body.
     pub fn unique_json(&self) -> Bytes {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        format!("{},\"event_id\":\"{}\"}}", &self.json[..self.json.len() - 1], NEXT.fetch_add(1, Relaxed)).into()
+        format!(
+            "{},\"event_id\":\"{}\"}}",
+            &self.json[..self.json.len() - 1],
+            NEXT.fetch_add(1, Relaxed)
+        )
+        .into()
     }
 
     pub fn unique(&self) -> TestDelivery {

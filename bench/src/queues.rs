@@ -42,26 +42,35 @@ impl Queue {
             .filename(&database.place)
             .create_if_missing(true)
             .busy_timeout(Duration::from_secs(60));
-        let options = options.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
+        let options = options
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full);
         // Its setup turns `synchronous` off, so the measurement gets other connections.
         let for_setup = sqlx::SqlitePool::connect_with(options.clone()).await?;
         apalis_sqlite::SqliteStorage::setup(&for_setup).await?;
         for_setup.close().await;
-        Ok(Self::ApalisSqlite(sqlx::SqlitePool::connect_with(options).await?))
+        Ok(Self::ApalisSqlite(
+            sqlx::SqlitePool::connect_with(options).await?,
+        ))
     }
 
     pub async fn insert(database: &Database, senders: usize) -> Result<Self> {
-        const TABLE: &str = "CREATE TABLE IF NOT EXISTS deliveries (id text PRIMARY KEY, event text, body bytea)";
+        const TABLE: &str =
+            "CREATE TABLE IF NOT EXISTS deliveries (id text PRIMARY KEY, event text, body bytea)";
         if database.kind == Kind::Sqlite {
             let connection = rusqlite::Connection::open(&database.place)?;
-            connection.execute_batch(&format!("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {TABLE}"))?;
+            connection.execute_batch(&format!(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {TABLE}"
+            ))?;
             return Ok(Self::InsertSqlite(Arc::new(Mutex::new(connection))));
         }
         let mut connections = Vec::new();
         for _ in 0..senders {
             let client = connect(&database.place).await?;
             client.batch_execute(TABLE).await?;
-            let statement = client.prepare("INSERT INTO deliveries VALUES ($1, $2, $3) ON CONFLICT DO NOTHING").await?;
+            let statement = client
+                .prepare("INSERT INTO deliveries VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
+                .await?;
             connections.push((client, statement));
         }
         Ok(Self::InsertPostgres(connections.into()))
@@ -75,8 +84,14 @@ impl Queue {
         };
         match self {
             Self::Inbox(inbox) => ensure!(inbox.accept(&delivery).await? == Admission::Stored),
-            Self::ApalisSqlite(pool) => apalis_sqlite::SqliteStorage::new(&pool).push(job()).await?,
-            Self::ApalisPostgres(pool) => apalis_postgres::PostgresStorage::new(&pool).push(job()).await?,
+            Self::ApalisSqlite(pool) => {
+                apalis_sqlite::SqliteStorage::new(&pool).push(job()).await?
+            }
+            Self::ApalisPostgres(pool) => {
+                apalis_postgres::PostgresStorage::new(&pool)
+                    .push(job())
+                    .await?
+            }
             Self::InsertSqlite(connection) => {
                 let insert = move || {
                     let row = (delivery.id(), delivery.event(), &delivery.payload()[..]);
@@ -90,7 +105,12 @@ impl Queue {
             }
             Self::InsertPostgres(connections) => {
                 let (client, statement) = &connections[sender];
-                client.execute(statement, &[&delivery.id(), &delivery.event(), &&delivery.payload()[..]]).await?;
+                client
+                    .execute(
+                        statement,
+                        &[&delivery.id(), &delivery.event(), &&delivery.payload()[..]],
+                    )
+                    .await?;
             }
         }
         Ok(())
@@ -121,7 +141,12 @@ impl Queue {
         }
         let count = match self {
             Self::Inbox(inbox) => {
-                inbox.worker(do_nothing()).concurrency(CONCURRENCY as u32).drain().await?.completed as usize
+                inbox
+                    .worker(do_nothing())
+                    .concurrency(CONCURRENCY as u32)
+                    .drain()
+                    .await?
+                    .completed as usize
             }
             Self::ApalisSqlite(pool) => work!(apalis_sqlite::SqliteStorage, pool),
             Self::ApalisPostgres(pool) => work!(apalis_postgres::PostgresStorage, pool),

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tower_webhook::store::{InboxStore, PostgresStore, ReceiptStore, SqliteStore, rusqlite, tokio_postgres};
+use tower_webhook::store::{
+    InboxStore, PostgresStore, ReceiptStore, SqliteStore, rusqlite, tokio_postgres,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -25,14 +27,23 @@ impl Database {
         let folder = tempfile::tempdir()?;
         let mut place = folder.path().join("bench.db").display().to_string();
         if kind == Kind::Postgres {
-            let (server, name) = (std::env::var("TEST_POSTGRES_URL")?, format!("bench_{}", fastrand::u32(..)));
+            let (server, name) = (
+                std::env::var("TEST_POSTGRES_URL")?,
+                format!("bench_{}", fastrand::u32(..)),
+            );
             let client = connect(&server).await?;
-            client.batch_execute(&format!("CREATE DATABASE {name}")).await?;
+            client
+                .batch_execute(&format!("CREATE DATABASE {name}"))
+                .await?;
             // So that no measurement pays for the writes of the one before.
             client.batch_execute("CHECKPOINT").await?;
             place = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
         }
-        Ok(Self { kind, place, _folder: folder })
+        Ok(Self {
+            kind,
+            place,
+            _folder: folder,
+        })
     }
 
     pub async fn inbox(&self) -> Result<Arc<dyn InboxStore>> {
@@ -47,8 +58,14 @@ impl Database {
         const SQLITE: &str = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
         const POSTGRES: &str = "SELECT pg_total_relation_size('tower_webhook.deliveries')";
         Ok(match self.kind {
-            Kind::Sqlite => rusqlite::Connection::open(&self.place)?.query_row(SQLITE, [], |row| row.get(0))?,
-            Kind::Postgres => connect(&self.place).await?.query_one(POSTGRES, &[]).await?.get(0),
+            Kind::Sqlite => {
+                rusqlite::Connection::open(&self.place)?.query_row(SQLITE, [], |row| row.get(0))?
+            }
+            Kind::Postgres => connect(&self.place)
+                .await?
+                .query_one(POSTGRES, &[])
+                .await?
+                .get(0),
         })
     }
 
@@ -65,7 +82,11 @@ impl Drop for Database {
         // Or its vacuuming would compete with the next measurement.
         if let (Kind::Postgres, Some((server, name))) = (self.kind, self.place.rsplit_once('/')) {
             std::process::Command::new("psql")
-                .args([&format!("{server}/postgres"), "-qc", &format!("DROP DATABASE {name} WITH (FORCE)")])
+                .args([
+                    &format!("{server}/postgres"),
+                    "-qc",
+                    &format!("DROP DATABASE {name} WITH (FORCE)"),
+                ])
                 .output()
                 .ok();
         }

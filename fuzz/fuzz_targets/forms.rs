@@ -19,8 +19,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
     let command = [b"command=a&", data].concat();
     if let Some(delivery) = deliver(Provider::slack(), "", &command) {
-        let expected: serde_json::Value =
-            form_urlencoded::parse(&command).map(|(name, value)| (name.into_owned(), value.into_owned())).collect();
+        let expected: serde_json::Value = form_urlencoded::parse(&command)
+            .map(|(name, value)| (name.into_owned(), value.into_owned()))
+            .collect();
         assert_eq!(delivery.json::<serde_json::Value>().unwrap(), expected);
     }
 });

@@ -21,13 +21,17 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         &body[..length],
     ]
     .concat();
-    let compressed_as_given =
-        [&[1, 42, 0, 0, 0, data.len() as u8, 0, 0, 0][..], br#"["github","1","push",null,null,"a",1,1,[]]"#, data]
-            .concat();
+    let compressed_as_given = [
+        &[1, 42, 0, 0, 0, data.len() as u8, 0, 0, 0][..],
+        br#"["github","1","push",null,null,"a",1,1,[]]"#,
+        data,
+    ]
+    .concat();
 
     for record in [data.to_vec(), framed, compressed_as_given] {
-        let inbox =
-            Inbox::new("fuzz", OneRecord(record.into())).encrypt_with(&Secrets::new([b'k'; 32]).unwrap()).unwrap();
+        let inbox = Inbox::new("fuzz", OneRecord(record.into()))
+            .encrypt_with(&Secrets::new([b'k'; 32]).unwrap())
+            .unwrap();
         let (summary, received_at) = (Summary::default(), std::time::UNIX_EPOCH);
         let entry = Entry {
             number: 1,
@@ -40,7 +44,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             error: None,
         };
         if let Ok(Some(delivery)) = inbox.show(&entry).now_or_never().unwrap() {
-            std::hint::black_box((delivery.repository(), delivery.git_ref(), delivery.received_at()));
+            std::hint::black_box((
+                delivery.repository(),
+                delivery.git_ref(),
+                delivery.received_at(),
+            ));
         }
     }
 });

@@ -43,7 +43,11 @@ pub(crate) struct Reservation {
 
 impl Reservation {
     pub(super) fn new(budget: Arc<Budget>) -> Self {
-        Self { budget, held: 0, overflow_lane: None }
+        Self {
+            budget,
+            held: 0,
+            overflow_lane: None,
+        }
     }
 
     /// Takes `bytes` more, if they are free for a body of this class.
@@ -51,9 +55,17 @@ impl Reservation {
         if self.overflow_lane.is_some() {
             return true;
         }
-        let ceiling = if is_large { self.budget.shared / 4 * 3 } else { self.budget.shared };
+        let ceiling = if is_large {
+            self.budget.shared / 4 * 3
+        } else {
+            self.budget.shared
+        };
         let take = |used: usize| used.checked_add(bytes).filter(|&total| total <= ceiling);
-        self.budget.used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, take).map(|_| self.held += bytes).is_ok()
+        self.budget
+            .used
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, take)
+            .map(|_| self.held += bytes)
+            .is_ok()
     }
 
     /// Waits until they are free, or until it is this body's turn in the overflow lane.

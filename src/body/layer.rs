@@ -20,7 +20,10 @@ impl<S> Layer<S> for BodyLimitLayer {
     type Service = BodyLimit<S>;
 
     fn layer(&self, inner: S) -> BodyLimit<S> {
-        BodyLimit { reader: self.0.clone(), inner }
+        BodyLimit {
+            reader: self.0.clone(),
+            inner,
+        }
     }
 }
 

@@ -12,12 +12,19 @@ pub struct Limits {
 impl Limits {
     /// 25 MiB (GitHub's own cap), 30 seconds (Enterprise Server waits that long) and 256 MiB.
     pub fn new() -> Self {
-        Self { max_size: 25 << 20, deadline: Duration::from_secs(30), memory: 256 << 20 }
+        Self {
+            max_size: 25 << 20,
+            deadline: Duration::from_secs(30),
+            memory: 256 << 20,
+        }
     }
 
     /// The most bytes in one body. A form may be three times as long, which is its worst encoding.
     pub fn max_size(self, bytes: usize) -> Self {
-        Self { max_size: bytes, ..self }
+        Self {
+            max_size: bytes,
+            ..self
+        }
     }
 
     /// The time for the whole body, not for each frame.
@@ -30,7 +37,10 @@ impl Limits {
     /// Bodies under 256 KiB never wait behind larger ones. One body at a time may always finish, so
     /// a budget under six times [`max_size`](Self::max_size) can be exceeded by that one body.
     pub fn memory(self, bytes: usize) -> Self {
-        Self { memory: bytes, ..self }
+        Self {
+            memory: bytes,
+            ..self
+        }
     }
 
     pub(super) fn max_form_size(&self) -> usize {

@@ -32,18 +32,35 @@ const LONGEST_WAIT_FOR_MEMORY: Duration = Duration::from_secs(5);
 
 impl BodyReader {
     pub(crate) fn new(limits: Limits) -> Self {
-        Self { budget: Budget::new(&limits), limits }
+        Self {
+            budget: Budget::new(&limits),
+            limits,
+        }
     }
 
     /// Refuses what it can without polling the body, which would invite an `Expect: 100-continue` upload.
-    pub(crate) fn expect(&self, headers: &HeaderMap, body: &impl Body) -> Result<Expected, Refusal> {
-        if headers.get_all(CONTENT_ENCODING).iter().any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity")) {
+    pub(crate) fn expect(
+        &self,
+        headers: &HeaderMap,
+        body: &impl Body,
+    ) -> Result<Expected, Refusal> {
+        if headers
+            .get_all(CONTENT_ENCODING)
+            .iter()
+            .any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+        {
             return Err(Refusal::ENCODED);
         }
         const FORM: &[u8] = b"application/x-www-form-urlencoded";
-        let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..FORM.len()));
+        let media_type = headers
+            .get(CONTENT_TYPE)
+            .and_then(|value| value.as_bytes().get(..FORM.len()));
         let says_form = media_type.is_some_and(|media_type| media_type.eq_ignore_ascii_case(FORM));
-        let cap = if says_form { self.limits.max_form_size() } else { self.limits.max_size };
+        let cap = if says_form {
+            self.limits.max_form_size()
+        } else {
+            self.limits.max_size
+        };
 
         let header = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
         let declared = body.size_hint().exact().or_else(header).unwrap_or(0);
@@ -67,7 +84,10 @@ impl BodyReader {
             let mut buffer = Buffer::default();
             while !body.is_end_stream() {
                 let data = match body.frame().await {
-                    Some(frame) => frame.map_err(|_| Refusal::BROKEN_BODY)?.into_data().unwrap_or_default(),
+                    Some(frame) => frame
+                        .map_err(|_| Refusal::BROKEN_BODY)?
+                        .into_data()
+                        .unwrap_or_default(),
                     None => break,
                 };
                 let length = buffer.len() + data.len();
@@ -81,9 +101,12 @@ impl BodyReader {
                 } else if !reservation.try_grow(data.len(), is_large) {
                     if_late = Refusal::NO_MEMORY;
                     // Boxed, since it is rare and would weigh on every request's future.
-                    Box::pin(within(LONGEST_WAIT_FOR_MEMORY, reservation.grow(data.len(), is_large)))
-                        .await
-                        .ok_or(if_late)?;
+                    Box::pin(within(
+                        LONGEST_WAIT_FOR_MEMORY,
+                        reservation.grow(data.len(), is_large),
+                    ))
+                    .await
+                    .ok_or(if_late)?;
                     if_late = Refusal::TIMEOUT;
                 }
                 inspect(&data);
@@ -93,7 +116,9 @@ impl BodyReader {
             }
             Ok(buffer.into_bytes())
         };
-        let bytes = within(self.limits.deadline, frames).await.ok_or(if_late)??;
+        let bytes = within(self.limits.deadline, frames)
+            .await
+            .ok_or(if_late)??;
         Ok((bytes, reservation))
     }
 }
@@ -118,18 +143,27 @@ impl Buffer {
             if needed > self.joined.capacity() {
                 // Steps of eight towards the declared length copy little, yet allocate only in
                 // proportion to what has really arrived.
-                let mut capacity = if needed <= expected.declared { expected.declared } else { expected.cap };
+                let mut capacity = if needed <= expected.declared {
+                    expected.declared
+                } else {
+                    expected.cap
+                };
                 while capacity / 8 >= needed {
                     capacity /= 8;
                 }
                 self.joined.reserve_exact(capacity - self.joined.len());
             }
-            self.joined.extend_from_slice(&std::mem::take(&mut self.only_frame));
+            self.joined
+                .extend_from_slice(&std::mem::take(&mut self.only_frame));
             self.joined.extend_from_slice(&frame);
         }
     }
 
     fn into_bytes(self) -> Bytes {
-        if self.joined.is_empty() { self.only_frame } else { self.joined.into() }
+        if self.joined.is_empty() {
+            self.only_frame
+        } else {
+            self.joined.into()
+        }
     }
 }

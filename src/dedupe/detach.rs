@@ -14,11 +14,14 @@ where
     A: FnOnce(Pin<Box<F>>) -> T,
     T: Future<Output = ()> + Send + 'static,
 {
-    let mut guard = OnDrop(Some((Box::pin(run), adopt)), |(rest, adopt): (Pin<Box<F>>, A)| {
-        if let Ok(runtime) = Handle::try_current() {
-            runtime.spawn(adopt(rest));
-        }
-    });
+    let mut guard = OnDrop(
+        Some((Box::pin(run), adopt)),
+        |(rest, adopt): (Pin<Box<F>>, A)| {
+            if let Ok(runtime) = Handle::try_current() {
+                runtime.spawn(adopt(rest));
+            }
+        },
+    );
     std::future::poll_fn(move |cx| {
         // Taken out while it is polled, so that a future that has finished or panicked is never adopted.
         let (mut run, adopt) = guard.0.take().expect("polled after completion");

@@ -37,7 +37,10 @@ impl DedupeLayer {
             store_timeout: STORE_TIMEOUT,
             handler_timeout: Duration::from_secs(600),
         };
-        Self { settings: Arc::new(settings), runs: watch::Sender::new(()) }
+        Self {
+            settings: Arc::new(settings),
+            runs: watch::Sender::new(()),
+        }
     }
 
     /// How long a crashed run blocks its redelivery. It is renewed while the handler runs. The default is 30 seconds.
@@ -91,15 +94,18 @@ impl DedupeLayer {
         B: Send + 'static,
         R: Send + 'static,
     {
-        let (settings, running, audited) = (self.settings.clone(), self.runs.subscribe(), delivery.clone());
+        let (settings, running, audited) = (
+            self.settings.clone(),
+            self.runs.subscribe(),
+            delivery.clone(),
+        );
         let run = async move {
             let _running = running;
             settings.run(&delivery, inner, request).await
         };
-        finish_even_if_dropped(
-            run,
-            move |rest| async move { drop(telemetry::Audit::start().observe(&audited, rest).await) },
-        )
+        finish_even_if_dropped(run, move |rest| async move {
+            drop(telemetry::Audit::start().observe(&audited, rest).await)
+        })
     }
 }
 
@@ -107,7 +113,10 @@ impl<S> Layer<S> for DedupeLayer {
     type Service = Dedupe<S>;
 
     fn layer(&self, inner: S) -> Dedupe<S> {
-        Dedupe { layer: self.clone(), inner }
+        Dedupe {
+            layer: self.clone(),
+            inner,
+        }
     }
 }
 

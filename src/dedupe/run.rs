@@ -46,7 +46,10 @@ impl Settings {
             Ok(lease) => lease,
             Err(refusal) => return Ok(refusal.reply()),
         };
-        let handler = within(self.handler_timeout, AssertUnwindSafe(pass_on(inner, request)).catch_unwind());
+        let handler = within(
+            self.handler_timeout,
+            AssertUnwindSafe(pass_on(inner, request)).catch_unwind(),
+        );
         let result = tokio::select! {
             biased;
             handled = handler => match handled {
@@ -58,12 +61,23 @@ impl Settings {
             () = async { Box::pin(self.renew_until_refused(lease)).await } => return Ok(Refusal::LEASE_LOST.reply()),
         };
 
-        if !result.as_ref().is_ok_and(|response| response.status().is_success()) {
+        if !result
+            .as_ref()
+            .is_ok_and(|response| response.status().is_success())
+        {
             // If this is lost too, the lease runs out by itself.
-            timed(self.store_timeout, self.store.fail(lease)).await.inspect_err(StoreError::report).ok();
+            timed(self.store_timeout, self.store.fail(lease))
+                .await
+                .inspect_err(StoreError::report)
+                .ok();
             return result;
         }
-        match timed(self.store_timeout / 2, self.store.complete(lease, self.terms)).await {
+        match timed(
+            self.store_timeout / 2,
+            self.store.complete(lease, self.terms),
+        )
+        .await
+        {
             Ok(true) => {}
             Ok(false) => return Ok(Refusal::LEASE_LOST.reply()),
             Err(error) => Box::pin(self.complete_despite(error, lease, delivery)).await,
@@ -72,10 +86,18 @@ impl Settings {
     }
 
     async fn claim(&self, delivery: &Delivery) -> Result<Lease, Refusal> {
-        let claim = self.store.claim(self.replay_guard.receipt(&self.name, delivery), self.terms);
-        match timed(self.store_timeout, claim).await.map_err(StoreError::refuse)? {
+        let claim = self
+            .store
+            .claim(self.replay_guard.receipt(&self.name, delivery), self.terms);
+        match timed(self.store_timeout, claim)
+            .await
+            .map_err(StoreError::refuse)?
+        {
             Claim::Granted { lease, attempt } => {
-                delivery.facts().attempt.get_or_init(|| Attempt { number: attempt, ticket: None });
+                delivery.facts().attempt.get_or_init(|| Attempt {
+                    number: attempt,
+                    ticket: None,
+                });
                 Ok(lease)
             }
             Claim::InProgress => Err(Refusal::IN_PROGRESS),
@@ -88,8 +110,9 @@ impl Settings {
     async fn renew_until_refused(&self, lease: Lease) {
         loop {
             sleep(renewal_period(self.terms.lease)).await;
-            if let Ok(false) =
-                timed(self.store_timeout, self.store.renew(lease, self.terms)).await.inspect_err(StoreError::report)
+            if let Ok(false) = timed(self.store_timeout, self.store.renew(lease, self.terms))
+                .await
+                .inspect_err(StoreError::report)
             {
                 return;
             }
@@ -97,13 +120,22 @@ impl Settings {
     }
 
     /// The work is done, so the sender gets the handler's reply whatever the store says.
-    async fn complete_despite(self: &Arc<Self>, error: StoreError, lease: Lease, delivery: &Delivery) {
+    async fn complete_despite(
+        self: &Arc<Self>,
+        error: StoreError,
+        lease: Lease,
+        delivery: &Delivery,
+    ) {
         error.report();
-        if within(self.store_timeout / 2, self.retry_completion(lease)).await.is_none() {
+        if within(self.store_timeout / 2, self.retry_completion(lease))
+            .await
+            .is_none()
+        {
             telemetry::unrecorded(delivery);
             let settings = self.clone();
             tokio::spawn(
-                async move { within(LATE_COMPLETION, settings.retry_completion(lease)).await }.in_current_span(),
+                async move { within(LATE_COMPLETION, settings.retry_completion(lease)).await }
+                    .in_current_span(),
             );
         }
     }
@@ -111,7 +143,10 @@ impl Settings {
     /// A refusal ends it too: an earlier try may have landed and only its answer been lost.
     async fn retry_completion(&self, lease: Lease) {
         let mut pause = Duration::from_millis(25);
-        while timed(self.store_timeout, self.store.complete(lease, self.terms)).await.is_err() {
+        while timed(self.store_timeout, self.store.complete(lease, self.terms))
+            .await
+            .is_err()
+        {
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(2));
         }
@@ -120,6 +155,9 @@ impl Settings {
 
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings").field("name", &self.name).field("terms", &self.terms).finish_non_exhaustive()
+        f.debug_struct("Settings")
+            .field("name", &self.name)
+            .field("terms", &self.terms)
+            .finish_non_exhaustive()
     }
 }

@@ -52,9 +52,23 @@ impl Inbox {
         let (inbox, owned) = (self.clone(), delivery.clone());
         let entry = offload(delivery.raw_body().len(), move || inbox.entry(&owned)).await?;
         let accept = async {
-            let place = self.0.backlog.reserve(&self.0.store, self.name(), entry.summary.size).await?;
-            let admission = self.0.store.accept(NewEntry { has_room: place.is_some(), ..entry }).await?;
-            place.filter(|_| admission == Admission::Stored).into_iter().for_each(|place| place.fill());
+            let place = self
+                .0
+                .backlog
+                .reserve(&self.0.store, self.name(), entry.summary.size)
+                .await?;
+            let admission = self
+                .0
+                .store
+                .accept(NewEntry {
+                    has_room: place.is_some(),
+                    ..entry
+                })
+                .await?;
+            place
+                .filter(|_| admission == Admission::Stored)
+                .into_iter()
+                .for_each(|place| place.fill());
             Ok(admission)
         };
         timed(self.0.store_timeout, accept).await
@@ -67,8 +81,9 @@ impl Inbox {
         Ok(NewEntry {
             receiver: self.0.name.clone(),
             receipt,
-            line: ordering_key
-                .map(|key| Scope::new(self.name(), "", "", delivery.tenant()).digest(b'o', &[], key.as_bytes())),
+            line: ordering_key.map(|key| {
+                Scope::new(self.name(), "", "", delivery.tenant()).digest(b'o', &[], key.as_bytes())
+            }),
             summary: Summary {
                 id: delivery.id().to_owned(),
                 event: delivery.event().to_owned(),
@@ -79,7 +94,11 @@ impl Inbox {
                 secret_label: label(delivery.secret_label()),
                 size: delivery.raw_body().len() as u64,
             },
-            payload: self.0.codec.encode(delivery, receipt.key).map_err(StoreError::new)?,
+            payload: self
+                .0
+                .codec
+                .encode(delivery, receipt.key)
+                .map_err(StoreError::new)?,
             has_room: true,
         })
     }

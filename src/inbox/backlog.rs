@@ -61,33 +61,63 @@ impl Backlog {
         if estimate.stale_at.is_some_and(|stale_at| stale_at < now) {
             estimate.stale_at = Some(now + Duration::from_secs(5));
             let (backlog, store, name) = (self.clone(), store.clone(), name.to_owned());
-            tokio::spawn(async move { backlog.count(&*store, &name, now).await.inspect_err(StoreError::report) });
+            tokio::spawn(async move {
+                backlog
+                    .count(&*store, &name, now)
+                    .await
+                    .inspect_err(StoreError::report)
+            });
         }
         Ok(Some(place))
     }
 
     fn try_reserve(&self, size: u64) -> Option<Place<'_>> {
-        let (mut estimate, load) = (self.lock(), Load { entries: 1, bytes: size });
-        let total = estimate.counted.plus(estimate.stored_since).plus(estimate.on_their_way).plus(load);
-        if estimate.stale_at.is_none() || total.entries > self.cap.entries || total.bytes > self.cap.bytes {
+        let (mut estimate, load) = (
+            self.lock(),
+            Load {
+                entries: 1,
+                bytes: size,
+            },
+        );
+        let total = estimate
+            .counted
+            .plus(estimate.stored_since)
+            .plus(estimate.on_their_way)
+            .plus(load);
+        if estimate.stale_at.is_none()
+            || total.entries > self.cap.entries
+            || total.bytes > self.cap.bytes
+        {
             return None;
         }
         estimate.on_their_way = estimate.on_their_way.plus(load);
-        Some(Place { backlog: self, load })
+        Some(Place {
+            backlog: self,
+            load,
+        })
     }
 
-    async fn count(&self, store: &dyn InboxStore, name: &str, asked_at: Instant) -> Result<(), StoreError> {
+    async fn count(
+        &self,
+        store: &dyn InboxStore,
+        name: &str,
+        asked_at: Instant,
+    ) -> Result<(), StoreError> {
         let mut last = self.last_count.lock().await;
         // Counting a huge backlog is slow, and must not become all that the store does.
-        let is_recent =
-            |count: Count| count.took > Duration::from_millis(20) && count.began.elapsed() < count.took * 10;
+        let is_recent = |count: Count| {
+            count.took > Duration::from_millis(20) && count.began.elapsed() < count.took * 10
+        };
         if last.is_some_and(|count| count.began >= asked_at || is_recent(count)) {
             return Ok(());
         }
         let (began, stored_before) = (Instant::now(), self.lock().stored_since);
         let stats = store.stats(name, false).await?;
         let (took, mut estimate) = (began.elapsed(), self.lock());
-        estimate.counted = Load { entries: stats.pending(), bytes: stats.pending_bytes() };
+        estimate.counted = Load {
+            entries: stats.pending(),
+            bytes: stats.pending_bytes(),
+        };
         estimate.stored_since = estimate.stored_since.minus(stored_before);
         estimate.stale_at = Some(Instant::now() + (took * 100).max(Duration::from_secs(5)));
         *last = Some(Count { began, took });
@@ -121,10 +151,16 @@ impl Drop for Place<'_> {
 
 impl Load {
     fn plus(self, other: Self) -> Self {
-        Self { entries: self.entries + other.entries, bytes: self.bytes + other.bytes }
+        Self {
+            entries: self.entries + other.entries,
+            bytes: self.bytes + other.bytes,
+        }
     }
 
     fn minus(self, other: Self) -> Self {
-        Self { entries: self.entries - other.entries, bytes: self.bytes - other.bytes }
+        Self {
+            entries: self.entries - other.entries,
+            bytes: self.bytes - other.bytes,
+        }
     }
 }

@@ -29,7 +29,9 @@ impl Cipher {
             }
             let derive = |purpose: &str| {
                 Zeroizing::new(<[u8; 32]>::from(
-                    Sha256::new_with_prefix(purpose).chain_update(secret.expose()).finalize(),
+                    Sha256::new_with_prefix(purpose)
+                        .chain_update(secret.expose())
+                        .finalize(),
                 ))
             };
             let id = derive("tower-webhook key id\0");
@@ -48,7 +50,8 @@ impl Cipher {
         let mut sealed = [&[kind][..], id, &nonce, record, &[0; 16]].concat();
         let (text, tag) = sealed[1 + id.len() + nonce.len()..].split_at_mut(record.len());
         tag.copy_from_slice(
-            &key.encrypt_inout_detached(&nonce.into(), &entry.0, text.into()).map_err(|_| "too long to encrypt")?,
+            &key.encrypt_inout_detached(&nonce.into(), &entry.0, text.into())
+                .map_err(|_| "too long to encrypt")?,
         );
         Ok(sealed)
     }
@@ -56,7 +59,18 @@ impl Cipher {
     pub(super) fn open(&self, sealed: &[u8], entry: Digest) -> Result<Vec<u8>, Unreadable> {
         let (id, rest) = sealed.split_first_chunk::<8>().ok_or(Unreadable::Damaged)?;
         let (nonce, text) = rest.split_first_chunk::<24>().ok_or(Unreadable::Damaged)?;
-        let (_, key) = self.keys.iter().find(|(known, _)| known == id).ok_or(Unreadable::NoKey)?;
-        key.decrypt(nonce.into(), Payload { msg: text, aad: &entry.0 }).map_err(|_| Unreadable::Damaged)
+        let (_, key) = self
+            .keys
+            .iter()
+            .find(|(known, _)| known == id)
+            .ok_or(Unreadable::NoKey)?;
+        key.decrypt(
+            nonce.into(),
+            Payload {
+                msg: text,
+                aad: &entry.0,
+            },
+        )
+        .map_err(|_| Unreadable::Damaged)
     }
 }

@@ -23,12 +23,16 @@ impl Inbox {
 
     /// An entry's delivery, unless its payload has been erased.
     pub async fn show(&self, entry: &Entry) -> Result<Option<Delivery>, StoreError> {
-        let Some(record) = self.0.store.payload(entry.number).await? else { return Ok(None) };
+        let Some(record) = self.0.store.payload(entry.number).await? else {
+            return Ok(None);
+        };
         let (codec, key) = (self.0.codec.clone(), entry.key);
-        offload(entry.summary.size as usize, move || codec.decode(&record, key))
-            .await
-            .map(Some)
-            .map_err(StoreError::new)
+        offload(entry.summary.size as usize, move || {
+            codec.decode(&record, key)
+        })
+        .await
+        .map(Some)
+        .map_err(StoreError::new)
     }
 
     /// Runs failed and dead entries again with a fresh retry budget, and completed ones whose payload
@@ -68,17 +72,31 @@ impl Inbox {
     /// from a process that is up even when the workers are not.
     #[cfg(feature = "metrics")]
     pub async fn record_metrics(&self) -> Result<(), StoreError> {
-        let stats = crate::store::timed(self.0.store_timeout, self.0.store.stats(self.name(), false)).await?;
-        let set = |gauge: &'static str, value: f64| metrics::gauge!(gauge, "inbox" => self.0.name.clone()).set(value);
+        let stats =
+            crate::store::timed(self.0.store_timeout, self.0.store.stats(self.name(), false))
+                .await?;
+        let set = |gauge: &'static str, value: f64| {
+            metrics::gauge!(gauge, "inbox" => self.0.name.clone()).set(value)
+        };
         set("webhook_backlog", stats.pending() as f64);
         set("webhook_backlog_bytes", stats.pending_bytes() as f64);
-        set("webhook_oldest_pending_seconds", stats.oldest_pending().unwrap_or_default().as_secs_f64());
-        set("webhook_dead_letters", stats.count(crate::store::State::Dead) as f64);
+        set(
+            "webhook_oldest_pending_seconds",
+            stats.oldest_pending().unwrap_or_default().as_secs_f64(),
+        );
+        set(
+            "webhook_dead_letters",
+            stats.count(crate::store::State::Dead) as f64,
+        );
         Ok(())
     }
 }
 
 fn batches(entries: &[Entry]) -> impl Iterator<Item = Vec<i64>> + Send {
     let numbers = |batch: &[Entry]| batch.iter().map(|entry| entry.number).collect();
-    entries.chunks(BATCH as usize).map(numbers).collect::<Vec<_>>().into_iter()
+    entries
+        .chunks(BATCH as usize)
+        .map(numbers)
+        .collect::<Vec<_>>()
+        .into_iter()
 }

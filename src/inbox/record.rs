@@ -45,9 +45,12 @@ impl Codec {
     pub(crate) fn decode(&self, record: &[u8], key: Digest) -> Result<Delivery, Unreadable> {
         let record = match record {
             #[cfg(feature = "encryption")]
-            [ENCRYPTED, sealed @ ..] if self.cipher.is_some() => {
-                Cow::Owned(self.cipher.as_ref().ok_or(Unreadable::NoKey)?.open(sealed, key)?)
-            }
+            [ENCRYPTED, sealed @ ..] if self.cipher.is_some() => Cow::Owned(
+                self.cipher
+                    .as_ref()
+                    .ok_or(Unreadable::NoKey)?
+                    .open(sealed, key)?,
+            ),
             [ENCRYPTED, ..] => return Err(Unreadable::NoKey),
             _ => Cow::Borrowed(record),
         };
@@ -69,14 +72,27 @@ fn encode_plain(delivery: &Delivery) -> Result<Vec<u8>, BoxError> {
         delivery.action(),
         delivery.tenant(),
         delivery.secret_label(),
-        facts.received_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros().try_into()?,
+        facts
+            .received_at
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_micros()
+            .try_into()?,
         facts.request_id,
-        facts.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?))).collect(),
+        facts
+            .headers
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
+            .collect(),
     );
     let head = serde_json::to_vec(&head)?;
-    let prefix =
-        [&[PLAIN][..], &u32::try_from(head.len())?.to_le_bytes(), &u32::try_from(body.len())?.to_le_bytes(), &head]
-            .concat();
+    let prefix = [
+        &[PLAIN][..],
+        &u32::try_from(head.len())?.to_le_bytes(),
+        &u32::try_from(body.len())?.to_le_bytes(),
+        &head,
+    ]
+    .concat();
 
     // Zeroed pages that the compressor never reaches take no memory.
     let mut record = vec![0; prefix.len() + block::get_maximum_output_size(body.len())];
@@ -92,9 +108,16 @@ fn decode_plain(record: &[u8]) -> Result<Delivery, Unreadable> {
     let (provider, id, event, action, tenant, secret_label, micros, request_id, headers) = head;
     let provider = Provider::from_stored(&provider).ok_or(Unreadable::TooNew)?;
     Ok(Delivery::new(Facts {
-        payload: Document::parse(provider.scheme().decode(&signed_body)).ok_or(Unreadable::Damaged)?,
+        payload: Document::parse(provider.scheme().decode(&signed_body))
+            .ok_or(Unreadable::Damaged)?,
         provider,
-        description: Description { id, id_is_signed: false, event, action, handshake: None },
+        description: Description {
+            id,
+            id_is_signed: false,
+            event,
+            action,
+            handshake: None,
+        },
         signed_body,
         headers: headers
             .into_iter()
@@ -103,7 +126,9 @@ fn decode_plain(record: &[u8]) -> Result<Delivery, Unreadable> {
         tenant: tenant.map(Into::into),
         secret_label: secret_label.into(),
         replay_mac: None,
-        received_at: UNIX_EPOCH.checked_add(Duration::from_micros(micros)).ok_or(Unreadable::Damaged)?,
+        received_at: UNIX_EPOCH
+            .checked_add(Duration::from_micros(micros))
+            .ok_or(Unreadable::Damaged)?,
         request_id,
         attempt: OnceLock::new(),
     }))
@@ -114,9 +139,11 @@ fn split(record: &[u8]) -> Option<(Head<String>, Bytes)> {
     let (body_length, rest) = rest.split_first_chunk()?;
     let (head, compressed) = rest.split_at_checked(u32::from_le_bytes(*head_length) as usize)?;
     // LZ4 expands at most 255-fold, so a damaged length cannot demand more memory than that.
-    let body_length =
-        Some(u32::from_le_bytes(*body_length) as usize).filter(|length| length / 255 <= compressed.len())?;
-    let body = block::decompress(compressed, body_length).ok().filter(|body| body.len() == body_length)?;
+    let body_length = Some(u32::from_le_bytes(*body_length) as usize)
+        .filter(|length| length / 255 <= compressed.len())?;
+    let body = block::decompress(compressed, body_length)
+        .ok()
+        .filter(|body| body.len() == body_length)?;
     Some((serde_json::from_slice(head).ok()?, body.into()))
 }
 

@@ -97,7 +97,9 @@ impl Inbox {
 
 impl fmt::Debug for Inbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Inbox").field("name", &self.name()).finish_non_exhaustive()
+        f.debug_struct("Inbox")
+            .field("name", &self.name())
+            .finish_non_exhaustive()
     }
 }
 

@@ -41,7 +41,10 @@ impl Document {
                 index.push(member);
             }
         })?;
-        is_sound.then(|| Self { index: (index.len() <= MOST_INDEXED_MEMBERS).then_some(index), bytes })
+        is_sound.then(|| Self {
+            index: (index.len() <= MOST_INDEXED_MEMBERS).then_some(index),
+            bytes,
+        })
     }
 
     pub(crate) fn bytes(&self) -> &Bytes {
@@ -49,8 +52,12 @@ impl Document {
     }
 
     pub(crate) fn get(&self, key: &str) -> Value<'_> {
-        let Some(index) = &self.index else { return Value(&self.bytes).get(key) };
-        let mut candidates = index.iter().filter(|member| member.maybe_escaped || member.key.len() == key.len() + 2);
+        let Some(index) = &self.index else {
+            return Value(&self.bytes).get(key);
+        };
+        let mut candidates = index
+            .iter()
+            .filter(|member| member.maybe_escaped || member.key.len() == key.len() + 2);
         let found = candidates.rfind(|member| *member.key(&self.bytes) == *key.as_bytes());
         found.map_or(Value::ABSENT, |member| member.value(&self.bytes))
     }
@@ -94,9 +101,12 @@ impl<'a> Value<'a> {
         if self.0.len() < TOO_SHORT_TO_GAIN {
             return usize::MAX;
         }
-        let is_key =
-            |at: usize, key: &str| self.0[..at].ends_with(b"\"") && self.0[at + key.len()..].starts_with(b"\"");
-        let plain = keys.iter().flat_map(|key| memmem::find_iter(self.0, key).filter(|&at| is_key(at, key)));
+        let is_key = |at: usize, key: &str| {
+            self.0[..at].ends_with(b"\"") && self.0[at + key.len()..].starts_with(b"\"")
+        };
+        let plain = keys
+            .iter()
+            .flat_map(|key| memmem::find_iter(self.0, key).filter(|&at| is_key(at, key)));
         plain.chain(memrchr(b'\\', self.0)).max().unwrap_or(0)
     }
 
@@ -108,7 +118,9 @@ impl<'a> Value<'a> {
 
     pub(crate) fn text(self) -> Option<Cow<'a, str>> {
         match self.0 {
-            [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => str::from_utf8(plain).ok().map(Cow::Borrowed),
+            [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => {
+                str::from_utf8(plain).ok().map(Cow::Borrowed)
+            }
             [b'"', ..] => serde_json::from_slice(self.0).ok().map(Cow::Owned),
             _ => None,
         }
@@ -119,7 +131,10 @@ impl<'a> Value<'a> {
     }
 
     pub(crate) fn number(self) -> Option<u64> {
-        self.0.first()?.is_ascii_digit().then(|| serde_json::from_slice(self.0).ok())?
+        self.0
+            .first()?
+            .is_ascii_digit()
+            .then(|| serde_json::from_slice(self.0).ok())?
     }
 }
 
@@ -127,7 +142,9 @@ impl Member {
     #[inline]
     fn key<'a>(&self, json: &'a [u8]) -> Cow<'a, [u8]> {
         match json[self.key.clone()].trim_ascii() {
-            [b'"', plain @ .., b'"'] if !(self.maybe_escaped && plain.contains(&b'\\')) => Cow::Borrowed(plain),
+            [b'"', plain @ .., b'"'] if !(self.maybe_escaped && plain.contains(&b'\\')) => {
+                Cow::Borrowed(plain)
+            }
             escaped => Cow::Owned(Value(escaped).string().unwrap_or_default().into_bytes()),
         }
     }

@@ -46,7 +46,8 @@ fn scan<S: Simd>(simd: S, json: &[u8], until: usize, mut visit: impl FnMut(Membe
         if depth > 1 && brackets == 0 {
             continue;
         }
-        let punctuation = brackets | ((block.simd_eq(b':') | block.simd_eq(b',')).to_bitmask() & outside);
+        let punctuation =
+            brackets | ((block.simd_eq(b':') | block.simd_eq(b',')).to_bitmask() & outside);
 
         let mut unread = u64::MAX;
         loop {
@@ -69,7 +70,9 @@ fn scan<S: Simd>(simd: S, json: &[u8], until: usize, mut visit: impl FnMut(Membe
                             value: colon + 1..at,
                             maybe_escaped: backslash_before > member_start,
                         }),
-                        None if mark == b'}' && is_empty && json[member_start..at].trim_ascii().is_empty() => {}
+                        None if mark == b'}'
+                            && is_empty
+                            && json[member_start..at].trim_ascii().is_empty() => {}
                         None => return None,
                     }
                     if mark == b'}' {

@@ -17,7 +17,10 @@ pub(super) enum Bitbucket {
 
 static SIGNATURE: MacHeader = MacHeader::new("x-hub-signature", "sha256=", Encoding::Hex);
 static EVENT: HeaderName = HeaderName::from_static("x-event-key");
-static KEPT: [HeaderName; 2] = [HeaderName::from_static("x-hook-uuid"), HeaderName::from_static("x-attempt-number")];
+static KEPT: [HeaderName; 2] = [
+    HeaderName::from_static("x-hook-uuid"),
+    HeaderName::from_static("x-attempt-number"),
+];
 
 impl Bitbucket {
     fn id_header(&self) -> HeaderName {
@@ -42,9 +45,15 @@ impl Scheme for Bitbucket {
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
         // Only Data Center names the event in the signed body.
-        let event = payload.get("eventKey").text().or_else(|| name_header(headers, &EVENT).map(Into::into));
+        let event = payload
+            .get("eventKey")
+            .text()
+            .or_else(|| name_header(headers, &EVENT).map(Into::into));
         let named = Description::new(name_header(headers, &self.id_header()), event)?;
-        Ok(Description { handshake: (named.event == "diagnostics:ping").then_some(Handshake::Ping), ..named })
+        Ok(Description {
+            handshake: (named.event == "diagnostics:ping").then_some(Handshake::Ping),
+            ..named
+        })
     }
 
     fn kept_headers(&self) -> &[HeaderName] {
@@ -62,7 +71,11 @@ impl Scheme for Bitbucket {
         event.ends_with("created")
             || matches!(
                 event,
-                "repo:refs_changed" | "pr:opened" | "pr:merged" | "pr:comment:added" | "repo:comment:added"
+                "repo:refs_changed"
+                    | "pr:opened"
+                    | "pr:merged"
+                    | "pr:comment:added"
+                    | "repo:comment:added"
             )
     }
 
@@ -90,36 +103,66 @@ impl Scheme for Bitbucket {
         let [id, slug, project] = target_repository(payload).fields(["id", "slug", "project"]);
         Identity::new(
             id.number(),
-            project.get("key").text().zip(slug.text()).map(|(key, slug)| format!("{key}/{slug}")),
+            project
+                .get("key")
+                .text()
+                .zip(slug.text())
+                .map(|(key, slug)| format!("{key}/{slug}")),
         )
     }
 
     /// The workspace, or the project.
     fn owner(&self, payload: &Document) -> Option<Identity> {
         match self {
-            Self::Cloud => Identity::new(None, Some(self.repository(payload)?.name()?.split_once('/')?.0.to_owned())),
+            Self::Cloud => Identity::new(
+                None,
+                Some(
+                    self.repository(payload)?
+                        .name()?
+                        .split_once('/')?
+                        .0
+                        .to_owned(),
+                ),
+            ),
             Self::DataCenter => identity(target_repository(payload).get("project"), "key"),
         }
     }
 
     /// Anyone can take any nickname on Cloud, so its name for an account is the account id.
     fn sender(&self, payload: &Document) -> Option<Identity> {
-        identity(payload.get("actor"), if *self == Self::Cloud { "account_id" } else { "name" })
+        identity(
+            payload.get("actor"),
+            if *self == Self::Cloud {
+                "account_id"
+            } else {
+                "name"
+            },
+        )
     }
 
     /// A push that changes several refs has no one ref, so a ref rule denies it.
     fn git_ref(&self, event: &str, payload: &Document) -> Option<String> {
         match (self, event) {
-            (Self::Cloud, "repo:push") => {
-                payload.get("push").get("changes").only_element()?.fields(["new", "old"]).into_iter().find_map(
-                    |state| {
-                        let [kind, name] = state.fields(["type", "name"]);
-                        branch_or_tag(&kind.text()?, &name.text()?)
-                    },
-                )
+            (Self::Cloud, "repo:push") => payload
+                .get("push")
+                .get("changes")
+                .only_element()?
+                .fields(["new", "old"])
+                .into_iter()
+                .find_map(|state| {
+                    let [kind, name] = state.fields(["type", "name"]);
+                    branch_or_tag(&kind.text()?, &name.text()?)
+                }),
+            (Self::Cloud, _) => branch(
+                payload
+                    .get("pullrequest")
+                    .get("destination")
+                    .get("branch")
+                    .get("name"),
+            ),
+            (Self::DataCenter, "repo:refs_changed") => {
+                payload.get("changes").only_element()?.get("refId").string()
             }
-            (Self::Cloud, _) => branch(payload.get("pullrequest").get("destination").get("branch").get("name")),
-            (Self::DataCenter, "repo:refs_changed") => payload.get("changes").only_element()?.get("refId").string(),
             (Self::DataCenter, _) => payload.get("pullRequest").get("toRef").get("id").string(),
         }
     }

@@ -41,12 +41,18 @@ pub struct Location {
 impl Location {
     /// In a header, which is not signed.
     pub fn header(name: impl Into<String>) -> Self {
-        Self { is_header: true, name: name.into() }
+        Self {
+            is_header: true,
+            name: name.into(),
+        }
     }
 
     /// A string or a whole number in the signed body, at a path such as `data.id`.
     pub fn field(path: impl Into<String>) -> Self {
-        Self { is_header: false, name: path.into() }
+        Self {
+            is_header: false,
+            name: path.into(),
+        }
     }
 
     fn header_name(&self) -> Option<HeaderName> {
@@ -60,7 +66,9 @@ impl Location {
         let mut keys = self.name.split('.');
         let first = payload.get(keys.next()?);
         let value = keys.fold(first, |value, key| value.get(key));
-        value.text().or_else(|| Some(value.number()?.to_string().into()))
+        value
+            .text()
+            .or_else(|| Some(value.number()?.to_string().into()))
     }
 }
 
@@ -79,7 +87,10 @@ impl CustomHmac {
 
     /// What stands before the signature, such as `sha256=`. The default is nothing.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        Self { prefix: prefix.into(), ..self }
+        Self {
+            prefix: prefix.into(),
+            ..self
+        }
     }
 
     /// How the signature is written. The default is hex.
@@ -90,12 +101,18 @@ impl CustomHmac {
     /// Where the id is that retries keep. Without one every request is a new delivery, unless
     /// [`ReplayGuard::AllEvents`](crate::ReplayGuard::AllEvents) drops equal bodies.
     pub fn id(self, location: Location) -> Self {
-        Self { id: Some(location), ..self }
+        Self {
+            id: Some(location),
+            ..self
+        }
     }
 
     /// Where the event's name is. Without one every event is named `message`.
     pub fn event(self, location: Location) -> Self {
-        Self { event: Some(location), ..self }
+        Self {
+            event: Some(location),
+            ..self
+        }
     }
 }
 
@@ -105,7 +122,14 @@ pub(super) struct Custom {
 }
 
 /// A worker has no settings of its own, so they are stored with each delivery, as this JSON array.
-type Stored = (String, String, String, bool, Option<(bool, String)>, Option<(bool, String)>);
+type Stored = (
+    String,
+    String,
+    String,
+    bool,
+    Option<(bool, String)>,
+    Option<(bool, String)>,
+);
 
 impl Custom {
     pub(super) fn new(settings: CustomHmac) -> Result<Self, ConfigError> {
@@ -117,21 +141,34 @@ impl Custom {
         {
             return Err(no_header(&bad.name));
         }
-        let name = settings.header.parse().map_err(|_| no_header(&settings.header))?;
+        let name = settings
+            .header
+            .parse()
+            .map_err(|_| no_header(&settings.header))?;
         Ok(Self {
-            signature: MacHeader { name, prefix: settings.prefix.clone().into(), encoding: settings.encoding },
+            signature: MacHeader {
+                name,
+                prefix: settings.prefix.clone().into(),
+                encoding: settings.encoding,
+            },
             settings,
         })
     }
 
     pub(super) fn from_stored(stored: &str) -> Option<Self> {
-        let (name, header, prefix, is_base64, id, event): Stored = serde_json::from_str(stored).ok()?;
-        let [id, event] = [id, event].map(|location| location.map(|(is_header, name)| Location { is_header, name }));
+        let (name, header, prefix, is_base64, id, event): Stored =
+            serde_json::from_str(stored).ok()?;
+        let [id, event] = [id, event]
+            .map(|location| location.map(|(is_header, name)| Location { is_header, name }));
         Self::new(CustomHmac {
             name,
             header,
             prefix,
-            encoding: if is_base64 { Encoding::Base64 } else { Encoding::Hex },
+            encoding: if is_base64 {
+                Encoding::Base64
+            } else {
+                Encoding::Hex
+            },
             id,
             event,
         })
@@ -145,10 +182,29 @@ impl Scheme for Custom {
     }
 
     fn stored(&self) -> Cow<'_, str> {
-        let CustomHmac { name, header, prefix, encoding, id, event } = &self.settings;
-        let [id, event] =
-            [id, event].map(|location| location.as_ref().map(|location| (location.is_header, &location.name)));
-        serde_json::json!([name, header, prefix, *encoding == Encoding::Base64, id, event]).to_string().into()
+        let CustomHmac {
+            name,
+            header,
+            prefix,
+            encoding,
+            id,
+            event,
+        } = &self.settings;
+        let [id, event] = [id, event].map(|location| {
+            location
+                .as_ref()
+                .map(|location| (location.is_header, &location.name))
+        });
+        serde_json::json!([
+            name,
+            header,
+            prefix,
+            *encoding == Encoding::Base64,
+            id,
+            event
+        ])
+        .to_string()
+        .into()
     }
 
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
@@ -162,14 +218,25 @@ impl Scheme for Custom {
                 || Some(const_hex::encode(fastrand::u128(..).to_be_bytes()).into()),
                 |id| id.read(headers, payload),
             ),
-            event.as_ref().map_or(Some("message".into()), |event| event.read(headers, payload)),
+            event
+                .as_ref()
+                .map_or(Some("message".into()), |event| event.read(headers, payload)),
         )?;
-        Ok(Description { id_is_signed: id.as_ref().is_some_and(|id| !id.is_header), ..named })
+        Ok(Description {
+            id_is_signed: id.as_ref().is_some_and(|id| !id.is_header),
+            ..named
+        })
     }
 
     fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
-        for (location, text) in [(&self.settings.id, message.id), (&self.settings.event, message.event)] {
-            location.as_ref().and_then(Location::header_name).map_or(Some(()), |name| set(headers, &name, text))?;
+        for (location, text) in [
+            (&self.settings.id, message.id),
+            (&self.settings.event, message.event),
+        ] {
+            location
+                .as_ref()
+                .and_then(Location::header_name)
+                .map_or(Some(()), |name| set(headers, &name, text))?;
         }
         self.signature.write(headers, key.mac("", message.body))
     }

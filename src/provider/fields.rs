@@ -27,5 +27,9 @@ pub(super) fn branch_or_tag(kind: &str, name: &str) -> Option<String> {
 
 /// An id for a delivery whose sender gives none: a hash of `salt` and the payload.
 pub(super) fn content_id(salt: &str, payload: &Document) -> String {
-    const_hex::encode(&Sha256::new_with_prefix(salt).chain_update(payload.bytes()).finalize()[..16])
+    const_hex::encode(
+        &Sha256::new_with_prefix(salt)
+            .chain_update(payload.bytes())
+            .finalize()[..16],
+    )
 }

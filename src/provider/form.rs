@@ -9,7 +9,9 @@ use fearless_simd::{Level, dispatch, mask8x64, u8x64};
 /// Only the start counts: a JSON body can hold `&payload=…` in a user's comment.
 pub(super) fn payload_or_body(body: &Bytes) -> Bytes {
     match body.strip_prefix(b"payload=") {
-        Some(fields) => decode(&fields[..memchr::memchr(b'&', fields).unwrap_or(fields.len())]).into(),
+        Some(fields) => {
+            decode(&fields[..memchr::memchr(b'&', fields).unwrap_or(fields.len())]).into()
+        }
         None => body.clone(),
     }
 }
@@ -21,8 +23,11 @@ pub(super) fn to_json(body: &[u8]) -> Bytes {
         let (name, value) = field.split_at(field.iter().position(|&byte| byte == b'=')?);
         Some((text(name)?, text(&value[1..])?.into()))
     };
-    let fields: Option<serde_json::Map<_, _>> = body.split(|&byte| byte == b'&').map(field).collect();
-    fields.map_or_else(Bytes::new, |fields| serde_json::Value::Object(fields).to_string().into())
+    let fields: Option<serde_json::Map<_, _>> =
+        body.split(|&byte| byte == b'&').map(field).collect();
+    fields.map_or_else(Bytes::new, |fields| {
+        serde_json::Value::Object(fields).to_string().into()
+    })
 }
 
 /// One name or value of a form. As in browsers, a `%` without two hex digits stands for itself.
@@ -46,15 +51,25 @@ fn decode_with<S: Simd>(simd: S, encoded: &[u8]) -> Vec<u8> {
             &padded
         });
         let block = u8x64::from_slice(simd, &window[..64]);
-        let (high, low) = (hex_digits(simd, &window[1..65]), hex_digits(simd, &window[2..]));
+        let (high, low) = (
+            hex_digits(simd, &window[1..65]),
+            hex_digits(simd, &window[2..]),
+        );
         let escapes = block.simd_eq(b'%') & (high | low).simd_lt(16);
-        let bytes = escapes.select(high << 4 | low, block.simd_eq(b'+').select(u8x64::splat(simd, b' '), block));
+        let bytes = escapes.select(
+            high << 4 | low,
+            block.simd_eq(b'+').select(u8x64::splat(simd, b' '), block),
+        );
 
         let digits = (u128::from(escapes.to_bitmask()) * 0b110) | spilled_digits;
         spilled_digits = digits >> 64;
         let kept = !digits as u64 & (u64::MAX >> 64_usize.saturating_sub(rest.len()));
         let length = decoded.len() + kept.count_ones() as usize;
-        decoded.extend_from_slice(bytes.compress(mask8x64::from_bitmask(simd, kept)).as_slice());
+        decoded.extend_from_slice(
+            bytes
+                .compress(mask8x64::from_bitmask(simd, kept))
+                .as_slice(),
+        );
         decoded.truncate(length);
     }
     decoded
@@ -73,10 +88,24 @@ fn decodes_as_the_library_does_with_narrow_and_wide_vectors() {
     let mut rng = fastrand::Rng::with_seed(1);
     for level in [Level::baseline(), Level::new()].repeat(2000) {
         let length = rng.usize(..200);
-        let byte = |_| if rng.u8(..8) == 0 { rng.u8(..) } else { b"%%%%+09afAF/:@G`g"[rng.usize(..17)] };
+        let byte = |_| {
+            if rng.u8(..8) == 0 {
+                rng.u8(..)
+            } else {
+                b"%%%%+09afAF/:@G`g"[rng.usize(..17)]
+            }
+        };
         let encoded: Vec<u8> = (0..length).map(byte).collect();
-        let spaced: Vec<u8> = encoded.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
+        let spaced: Vec<u8> = encoded
+            .iter()
+            .map(|&byte| if byte == b'+' { b' ' } else { byte })
+            .collect();
         let expected: Vec<u8> = percent_encoding::percent_decode(&spaced).collect();
-        assert_eq!(dispatch!(level, simd => decode_with(simd, &encoded)), expected, "{}", encoded.escape_ascii());
+        assert_eq!(
+            dispatch!(level, simd => decode_with(simd, &encoded)),
+            expected,
+            "{}",
+            encoded.escape_ascii()
+        );
     }
 }

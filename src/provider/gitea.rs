@@ -6,7 +6,9 @@ use http::{HeaderMap, HeaderName};
 use super::form;
 use super::github::payload;
 use super::scheme::{Description, Message, Scheme};
-use super::signature::{Covers, Encoding, Key, MacHeader, Signature, event_header, name_header, set};
+use super::signature::{
+    Covers, Encoding, Key, MacHeader, Signature, event_header, name_header, set,
+};
 use crate::identity::{Field, Identity};
 use crate::json::Document;
 use crate::outcome::Refusal;
@@ -47,7 +49,10 @@ impl Scheme for Gitea {
     }
 
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
-        Ok(Signature { covers: Covers::DecodedBody, ..self.signature.read(headers)? })
+        Ok(Signature {
+            covers: Covers::DecodedBody,
+            ..self.signature.read(headers)?
+        })
     }
 
     fn decode(&self, body: &Bytes) -> Bytes {
@@ -55,22 +60,35 @@ impl Scheme for Gitea {
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
-        let named = Description::new(name_header(headers, &self.id), event_header(headers, &self.event))?;
+        let named = Description::new(
+            name_header(headers, &self.id),
+            event_header(headers, &self.event),
+        )?;
         // The event header is unsigned; these are the confusions that could do harm.
         let is_impostor = match &*named.event {
             "push" => payload.has("ref_type") || payload.has("action"),
             "create" => payload.has("pusher_type") || payload.has("commits"),
             "delete" => payload.has("sha") || payload.has("commits"),
             "issues" => payload.has("comment"),
-            "repository" => {
-                ["comment", "issue", "package", "page", "pull_request", "release"].iter().any(|key| payload.has(key))
-            }
+            "repository" => [
+                "comment",
+                "issue",
+                "package",
+                "page",
+                "pull_request",
+                "release",
+            ]
+            .iter()
+            .any(|key| payload.has(key)),
             _ => false,
         };
         if is_impostor {
             Err(Refusal::WRONG_EVENT)
         } else {
-            Ok(Description { action: payload.get("action").string(), ..named })
+            Ok(Description {
+                action: payload.get("action").string(),
+                ..named
+            })
         }
     }
 
@@ -81,7 +99,8 @@ impl Scheme for Gitea {
     fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
         set(headers, &self.id, message.id)?;
         set(headers, &self.event, message.event)?;
-        self.signature.write(headers, key.mac("", &self.decode(message.body)))
+        self.signature
+            .write(headers, key.mac("", &self.decode(message.body)))
     }
 
     fn never_repeats(&self, event: &str, action: Option<&str>) -> bool {

@@ -139,16 +139,24 @@ impl Provider {
     /// Replaces the system's clock for checking and signing timestamps.
     #[must_use]
     pub fn clock(self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
-        Self { clock: Some(Arc::new(now)), ..self }
+        Self {
+            clock: Some(Arc::new(now)),
+            ..self
+        }
     }
 
     fn new(scheme: impl Scheme) -> Self {
-        Self { scheme: Arc::new(scheme), clock: None, tolerance: Duration::from_secs(300) }
+        Self {
+            scheme: Arc::new(scheme),
+            clock: None,
+            tolerance: Duration::from_secs(300),
+        }
     }
 
     /// The provider that was stored with a delivery in this form.
     pub(crate) fn from_stored(stored: &str) -> Option<Self> {
-        static ALL: LazyLock<Vec<Provider>> = LazyLock::new(|| BUILT_IN.iter().map(|provider| provider()).collect());
+        static ALL: LazyLock<Vec<Provider>> =
+            LazyLock::new(|| BUILT_IN.iter().map(|provider| provider()).collect());
         ALL.iter()
             .find(|provider| provider.name() == stored)
             .cloned()
@@ -160,18 +168,25 @@ impl Provider {
     }
 
     pub(crate) fn now(&self) -> SystemTime {
-        self.clock.as_ref().map_or_else(SystemTime::now, |now| now())
+        self.clock
+            .as_ref()
+            .map_or_else(SystemTime::now, |now| now())
     }
 
     fn unix_seconds(&self) -> u64 {
-        self.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+        self.now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs()
     }
 
     /// The signature that the headers claim, if it is well-formed and fresh.
     pub(crate) fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
         let signature = self.scheme.signature(headers)?;
         match signature.timestamp {
-            Some(signed_at) if signed_at.abs_diff(self.unix_seconds()) > self.tolerance.as_secs() => {
+            Some(signed_at)
+                if signed_at.abs_diff(self.unix_seconds()) > self.tolerance.as_secs() =>
+            {
                 Err(Refusal::STALE_SIGNATURE)
             }
             _ => Ok(signature),
@@ -179,12 +194,18 @@ impl Provider {
     }
 
     pub(crate) fn check_secrets(&self, secrets: &Secrets) -> Result<(), ConfigError> {
-        secrets.iter().try_for_each(|secret| self.key(secret).map(drop))
+        secrets
+            .iter()
+            .try_for_each(|secret| self.key(secret).map(drop))
     }
 
     fn key(&self, secret: &crate::secrets::Secret) -> Result<Key, ConfigError> {
         let explain = |form| {
-            ConfigError::new(format!("the secret `{}` is none of {}'s, which are {form}", secret.label, self.name()))
+            ConfigError::new(format!(
+                "the secret `{}` is none of {}'s, which are {form}",
+                secret.label,
+                self.name()
+            ))
         };
         self.scheme.key(secret.expose()).map_err(explain)
     }
@@ -199,9 +220,17 @@ impl Provider {
         body: &bytes::Bytes,
     ) -> Result<HeaderMap, ConfigError> {
         let (secret, mut headers) = (secrets.first(), HeaderMap::new());
-        let message = scheme::Message { secret: secret.expose(), id, event, body, timestamp: self.unix_seconds() };
+        let message = scheme::Message {
+            secret: secret.expose(),
+            id,
+            event,
+            body,
+            timestamp: self.unix_seconds(),
+        };
         let signed = self.scheme.sign(self.key(secret)?, &message, &mut headers);
-        signed.map(|()| headers).ok_or_else(|| ConfigError::new("the id, event or token cannot stand in a header"))
+        signed
+            .map(|()| headers)
+            .ok_or_else(|| ConfigError::new("the id, event or token cannot stand in a header"))
     }
 }
 
@@ -210,10 +239,17 @@ impl FromStr for Provider {
 
     fn from_str(name: &str) -> Result<Self, ConfigError> {
         let providers = || BUILT_IN.iter().map(|provider| provider());
-        providers().find(|provider| provider.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let names: Vec<_> = providers().map(|provider| provider.name().to_owned()).collect();
-            ConfigError::new(format!("unknown provider {name:?}; choose one of {}", names.join(", ")))
-        })
+        providers()
+            .find(|provider| provider.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| {
+                let names: Vec<_> = providers()
+                    .map(|provider| provider.name().to_owned())
+                    .collect();
+                ConfigError::new(format!(
+                    "unknown provider {name:?}; choose one of {}",
+                    names.join(", ")
+                ))
+            })
     }
 }
 

@@ -101,12 +101,19 @@ pub(crate) struct Description {
 }
 
 impl Description {
-    pub(super) fn new(id: Option<impl Into<String>>, event: Option<impl Into<String>>) -> Result<Self, Refusal> {
-        let is_name = |name: &String| (1..=256).contains(&name.len()) && !name.contains(char::is_control);
+    pub(super) fn new(
+        id: Option<impl Into<String>>,
+        event: Option<impl Into<String>>,
+    ) -> Result<Self, Refusal> {
+        let is_name =
+            |name: &String| (1..=256).contains(&name.len()) && !name.contains(char::is_control);
         Ok(Self {
             id: id.map(Into::into).filter(is_name).ok_or(Refusal::BAD_ID)?,
             id_is_signed: false,
-            event: event.map(Into::into).filter(is_name).ok_or(Refusal::BAD_EVENT)?,
+            event: event
+                .map(Into::into)
+                .filter(is_name)
+                .ok_or(Refusal::BAD_EVENT)?,
             action: None,
             handshake: None,
         })

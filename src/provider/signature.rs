@@ -35,13 +35,29 @@ pub(crate) enum Covers {
 impl Signature {
     pub(super) fn of_body(mac: Option<Mac>) -> Result<Self, Refusal> {
         let macs = vec![mac.ok_or(Refusal::BAD_SIGNATURE)?];
-        Ok(Self { macs, ..Self::default() })
+        Ok(Self {
+            macs,
+            ..Self::default()
+        })
     }
 
-    pub(super) fn timestamped(macs: Vec<Mac>, timestamp: &str, prefix: String) -> Result<Self, Refusal> {
-        let seconds = timestamp.bytes().all(|byte| byte.is_ascii_digit()).then(|| timestamp.parse().ok()).flatten();
+    pub(super) fn timestamped(
+        macs: Vec<Mac>,
+        timestamp: &str,
+        prefix: String,
+    ) -> Result<Self, Refusal> {
+        let seconds = timestamp
+            .bytes()
+            .all(|byte| byte.is_ascii_digit())
+            .then(|| timestamp.parse().ok())
+            .flatten();
         match seconds {
-            Some(seconds) if !macs.is_empty() => Ok(Self { macs, prefix, timestamp: Some(seconds), ..Self::default() }),
+            Some(seconds) if !macs.is_empty() => Ok(Self {
+                macs,
+                prefix,
+                timestamp: Some(seconds),
+                ..Self::default()
+            }),
             _ => Err(Refusal::BAD_SIGNATURE),
         }
     }
@@ -78,7 +94,9 @@ impl Key {
 /// A header's text, when it stands exactly once.
 pub(super) fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     let mut values = headers.get_all(name).iter();
-    let (Some(value), None) = (values.next(), values.next()) else { return None };
+    let (Some(value), None) = (values.next(), values.next()) else {
+        return None;
+    };
     value.to_str().ok()
 }
 
@@ -93,7 +111,10 @@ pub(super) fn event_header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Opt
 }
 
 /// Tells a missing signature from a malformed one.
-pub(super) fn signature_header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<&'a str, Refusal> {
+pub(super) fn signature_header<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> Result<&'a str, Refusal> {
     match header(headers, name) {
         Some("") => Err(Refusal::NO_SIGNATURE),
         Some(text) => Ok(text),
@@ -146,15 +167,26 @@ pub(super) struct MacHeader {
 
 impl MacHeader {
     pub(super) const fn new(name: &'static str, prefix: &'static str, encoding: Encoding) -> Self {
-        Self { name: HeaderName::from_static(name), prefix: std::borrow::Cow::Borrowed(prefix), encoding }
+        Self {
+            name: HeaderName::from_static(name),
+            prefix: std::borrow::Cow::Borrowed(prefix),
+            encoding,
+        }
     }
 
     pub(super) fn read(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
         let text = signature_header(headers, &self.name)?;
-        Signature::of_body(text.strip_prefix(&*self.prefix).and_then(|text| self.encoding.decode(text)))
+        Signature::of_body(
+            text.strip_prefix(&*self.prefix)
+                .and_then(|text| self.encoding.decode(text)),
+        )
     }
 
     pub(super) fn write(&self, headers: &mut HeaderMap, mac: Mac) -> Option<()> {
-        set(headers, &self.name, &format!("{}{}", self.prefix, self.encoding.encode(mac)))
+        set(
+            headers,
+            &self.name,
+            &format!("{}{}", self.prefix, self.encoding.encode(mac)),
+        )
     }
 }

@@ -22,17 +22,28 @@ pub(super) struct Headers {
     pub(super) signature: HeaderName,
 }
 
-pub(super) static STANDARD_HEADERS: Headers = Headers::new("webhook-id", "webhook-timestamp", "webhook-signature");
+pub(super) static STANDARD_HEADERS: Headers =
+    Headers::new("webhook-id", "webhook-timestamp", "webhook-signature");
 static SVIX_HEADERS: Headers = Headers::new("svix-id", "svix-timestamp", "svix-signature");
 
 impl Standard {
-    pub(super) const WEBHOOKS: Self = Self { name: "standard-webhooks", headers: &STANDARD_HEADERS };
-    pub(super) const SVIX: Self = Self { name: "svix", headers: &SVIX_HEADERS };
+    pub(super) const WEBHOOKS: Self = Self {
+        name: "standard-webhooks",
+        headers: &STANDARD_HEADERS,
+    };
+    pub(super) const SVIX: Self = Self {
+        name: "svix",
+        headers: &SVIX_HEADERS,
+    };
 
     /// Svix uses the standard names for some of its customers. The signature's header picks the
     /// whole set, so the id that is read is always the one that was signed.
     fn in_use(&self, headers: &HeaderMap) -> &'static Headers {
-        if headers.contains_key(&self.headers.signature) { self.headers } else { &STANDARD_HEADERS }
+        if headers.contains_key(&self.headers.signature) {
+            self.headers
+        } else {
+            &STANDARD_HEADERS
+        }
     }
 }
 
@@ -68,7 +79,11 @@ pub(super) fn key(secret: &[u8]) -> Option<Key> {
         &STANDARD,
         GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
     );
-    let bytes = Zeroizing::new(ANY_PADDING.decode(secret.strip_prefix(b"whsec_").unwrap_or(secret)).ok()?);
+    let bytes = Zeroizing::new(
+        ANY_PADDING
+            .decode(secret.strip_prefix(b"whsec_").unwrap_or(secret))
+            .ok()?,
+    );
     (!bytes.is_empty()).then(|| Key::new(&bytes))
 }
 
@@ -86,15 +101,21 @@ impl Headers {
         let macs = signature_header(headers, &self.signature)?
             .split(' ')
             .filter_map(|entry| Encoding::Base64.decode(entry.strip_prefix("v1,")?));
-        let (id, timestamp) =
-            name_header(headers, &self.id).zip(header(headers, &self.timestamp)).ok_or(Refusal::BAD_SIGNATURE)?;
+        let (id, timestamp) = name_header(headers, &self.id)
+            .zip(header(headers, &self.timestamp))
+            .ok_or(Refusal::BAD_SIGNATURE)?;
         Signature::timestamped(macs.collect(), timestamp, format!("{id}.{timestamp}."))
     }
 
     pub(super) fn write(
         &self,
         key: Key,
-        Message { id, timestamp, body, .. }: &Message<'_>,
+        Message {
+            id,
+            timestamp,
+            body,
+            ..
+        }: &Message<'_>,
         headers: &mut HeaderMap,
     ) -> Option<()> {
         set(headers, &self.id, id)?;
@@ -102,7 +123,10 @@ impl Headers {
         set(
             headers,
             &self.signature,
-            &format!("v1,{}", Encoding::Base64.encode(key.mac(&format!("{id}.{timestamp}."), body))),
+            &format!(
+                "v1,{}",
+                Encoding::Base64.encode(key.mac(&format!("{id}.{timestamp}."), body))
+            ),
         )
     }
 }

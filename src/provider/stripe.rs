@@ -19,13 +19,18 @@ impl Scheme for Stripe {
     /// Schemes other than `v1` are passed over, so none can be used for a downgrade.
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
         let text = signature_header(headers, &SIGNATURE)?;
-        let values = |prefix: &'static str| text.split(',').filter_map(move |entry| entry.trim().strip_prefix(prefix));
+        let values = |prefix: &'static str| {
+            text.split(',')
+                .filter_map(move |entry| entry.trim().strip_prefix(prefix))
+        };
         let mut timestamps = values("t=");
         let (Some(timestamp), None) = (timestamps.next(), timestamps.next()) else {
             return Err(Refusal::BAD_SIGNATURE);
         };
         Signature::timestamped(
-            values("v1=").filter_map(|mac| Encoding::Hex.decode(mac)).collect(),
+            values("v1=")
+                .filter_map(|mac| Encoding::Hex.decode(mac))
+                .collect(),
             timestamp,
             format!("{timestamp}."),
         )
@@ -38,11 +43,21 @@ impl Scheme for Stripe {
         })
     }
 
-    fn sign(&self, key: Key, Message { timestamp, body, .. }: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
+    fn sign(
+        &self,
+        key: Key,
+        Message {
+            timestamp, body, ..
+        }: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Option<()> {
         set(
             headers,
             &SIGNATURE,
-            &format!("t={timestamp},v1={}", Encoding::Hex.encode(key.mac(&format!("{timestamp}."), body))),
+            &format!(
+                "t={timestamp},v1={}",
+                Encoding::Hex.encode(key.mac(&format!("{timestamp}."), body))
+            ),
         )
     }
 }

@@ -22,7 +22,10 @@ pub struct Credential(Kind);
 enum Kind {
     Anonymous,
     Token(Secrets),
-    App { issuer: Value, signer: Arc<dyn Signer> },
+    App {
+        issuer: Value,
+        signer: Arc<dyn Signer>,
+    },
 }
 
 impl Credential {
@@ -38,8 +41,13 @@ impl Credential {
             .ok()
             .and_then(|der| rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).ok());
         let signer = key.and_then(|key| key.choose_scheme(&[SignatureScheme::RSA_PKCS1_SHA256]));
-        let signer = signer.ok_or_else(|| ConfigError::new("the App's key is no RSA private key in PEM"))?.into();
-        Ok(Self(Kind::App { issuer: id.parse::<u64>().map_or_else(|_| id.into(), Value::from), signer }))
+        let signer = signer
+            .ok_or_else(|| ConfigError::new("the App's key is no RSA private key in PEM"))?
+            .into();
+        Ok(Self(Kind::App {
+            issuer: id.parse::<u64>().map_or_else(|_| id.into(), Value::from),
+            signer,
+        }))
     }
 
     /// None, which is enough for github.com's list of addresses.
@@ -59,8 +67,16 @@ impl Credential {
                     json!({ "alg": "RS256", "typ": "JWT" }),
                     json!({ "iat": now - 60, "exp": now + 480, "iss": issuer }),
                 ];
-                let unsigned = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-                bearer(format!("{unsigned}.{}", URL_SAFE_NO_PAD.encode(signer.sign(unsigned.as_bytes())?)).as_bytes())?
+                let unsigned = parts
+                    .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
+                    .join(".");
+                bearer(
+                    format!(
+                        "{unsigned}.{}",
+                        URL_SAFE_NO_PAD.encode(signer.sign(unsigned.as_bytes())?)
+                    )
+                    .as_bytes(),
+                )?
             }
         };
         value.set_sensitive(true);

@@ -18,19 +18,27 @@ impl RecoveryError {
     }
 
     pub(super) fn new(what: &str, cause: impl Into<BoxError>) -> Self {
-        Self { text: format!("{what}: {}", one_line(&*cause.into())), status: None }
+        Self {
+            text: format!("{what}: {}", one_line(&*cause.into())),
+            status: None,
+        }
     }
 
     pub(super) fn refused(status: StatusCode) -> Self {
         let cause = match status.as_u16() {
-            300..=399 => "redirects are not followed; if the repository has moved, give its new name",
+            300..=399 => {
+                "redirects are not followed; if the repository has moved, give its new name"
+            }
             401 => "the credential is wrong or has expired",
             403 => "the credential may not manage this hook, or a rate limit has not lifted",
             404 => "there is no such hook, or the credential may not see it",
             429 => "a rate limit has not lifted",
             _ => "try again later",
         };
-        Self { text: format!("GitHub answered {status}: {cause}"), status: Some(status) }
+        Self {
+            text: format!("GitHub answered {status}: {cause}"),
+            status: Some(status),
+        }
     }
 }
 

@@ -22,7 +22,9 @@ pub(super) struct Row {
 }
 
 fn timestamp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Error> {
-    let timestamp: jiff::Timestamp = String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)?;
+    let timestamp: jiff::Timestamp = String::deserialize(deserializer)?
+        .parse()
+        .map_err(serde::de::Error::custom)?;
     timestamp.try_into().map_err(serde::de::Error::custom)
 }
 
@@ -72,16 +74,34 @@ const MOST_REDELIVERIES: usize = 3;
 
 impl Ledger {
     pub(super) fn enter(&mut self, row: Row) {
-        let Row { id, guid, delivered_at, redelivery, status, status_code, event, installation_id: installation } = row;
+        let Row {
+            id,
+            guid,
+            delivered_at,
+            redelivery,
+            status,
+            status_code,
+            event,
+            installation_id: installation,
+        } = row;
         let at = (delivered_at, id);
-        let history = self.deliveries.entry((guid.clone(), installation)).or_insert_with(|| History {
-            missed: Missed { guid, event, installation, first_tried_at: delivered_at, status_code },
-            first: at,
-            last: at,
-            redeliveries: BTreeSet::new(),
-            is_settled: false,
-            asked: None,
-        });
+        let history = self
+            .deliveries
+            .entry((guid.clone(), installation))
+            .or_insert_with(|| History {
+                missed: Missed {
+                    guid,
+                    event,
+                    installation,
+                    first_tried_at: delivered_at,
+                    status_code,
+                },
+                first: at,
+                last: at,
+                redeliveries: BTreeSet::new(),
+                is_settled: false,
+                asked: None,
+            });
         history.first = history.first.min(at);
         history.missed.first_tried_at = history.first.0;
         if at > history.last {
@@ -89,20 +109,37 @@ impl Ledger {
         }
         history.redeliveries.extend(redelivery.then_some(id));
         history.is_settled |= status == "OK";
-        self.latest_success = self.latest_success.max((status == "OK").then_some(delivered_at));
+        self.latest_success = self
+            .latest_success
+            .max((status == "OK").then_some(delivered_at));
     }
 
     /// Forgets what is too old to redeliver, and what is settled and will not be read again.
     pub(super) fn forget(&mut self, oldest_of_use: SystemTime, read_again_from: SystemTime) {
-        self.deliveries
-            .retain(|_, history| history.last.0 >= if history.is_settled { read_again_from } else { oldest_of_use });
+        self.deliveries.retain(|_, history| {
+            history.last.0
+                >= if history.is_settled {
+                    read_again_from
+                } else {
+                    oldest_of_use
+                }
+        });
     }
 
     /// The deliveries that are not settled, oldest first.
     pub(super) fn unsettled(&mut self, with_refusals: bool) -> Vec<(Standing, &mut History)> {
-        let unsettled = self.deliveries.values_mut().filter(|history| !history.is_settled);
-        let mut judged: Vec<_> =
-            unsettled.map(|history| (history.standing(with_refusals, self.latest_success), history)).collect();
+        let unsettled = self
+            .deliveries
+            .values_mut()
+            .filter(|history| !history.is_settled);
+        let mut judged: Vec<_> = unsettled
+            .map(|history| {
+                (
+                    history.standing(with_refusals, self.latest_success),
+                    history,
+                )
+            })
+            .collect();
         judged.sort_by_key(|(_, history)| history.first);
         judged
     }
@@ -118,15 +155,20 @@ impl History {
     }
 
     fn tries(&self) -> usize {
-        self.redeliveries.len().max(self.asked.map_or(0, |(tries, _)| tries))
+        self.redeliveries
+            .len()
+            .max(self.asked.map_or(0, |(tries, _)| tries))
     }
 
     fn standing(&self, with_refusals: bool, latest_success: Option<SystemTime>) -> Standing {
         // Rows show minutes late, and a receiver that is still down must not use up every try. So ask
         // again once the last try has failed and something else has got through since, or much later.
         let is_too_soon = self.asked.is_some_and(|(tries, asked_at)| {
-            let receiver_is_back = self.redeliveries.len() >= tries && latest_success >= Some(self.last.0);
-            !receiver_is_back && asked_at.elapsed() < Duration::from_secs(if tries == 1 { 30 * 60 } else { 12 * 3600 })
+            let receiver_is_back =
+                self.redeliveries.len() >= tries && latest_success >= Some(self.last.0);
+            !receiver_is_back
+                && asked_at.elapsed()
+                    < Duration::from_secs(if tries == 1 { 30 * 60 } else { 12 * 3600 })
         });
         if matches!(self.missed.status_code, 400 | 403 | 413 | 415) && !with_refusals {
             Standing::Refused

@@ -22,8 +22,10 @@ impl GitHubApi {
                 if refreshed.is_last_clone() {
                     return;
                 }
-                if let Err(error) =
-                    self.hook_ranges().await.and_then(|ranges| refreshed.replace(ranges).map_err(unusable))
+                if let Err(error) = self
+                    .hook_ranges()
+                    .await
+                    .and_then(|ranges| refreshed.replace(ranges).map_err(unusable))
                 {
                     tracing::warn!(%error, "keeping the last good list of GitHub's addresses");
                 }
@@ -38,6 +40,8 @@ impl GitHubApi {
             hooks: Vec<String>,
         }
         let meta = serde_json::from_slice::<Meta>(self.call(Method::GET, "/meta").await?.body());
-        Ok(meta.map_err(|error| RecoveryError::new("GitHub's answer lists no hook addresses", error))?.hooks)
+        Ok(meta
+            .map_err(|error| RecoveryError::new("GitHub's answer lists no hook addresses", error))?
+            .hooks)
     }
 }

@@ -102,17 +102,26 @@ impl Recovery {
 
     /// Also asks for what the receiver refused with 400, 403, 413 or 415, for example after widening a policy.
     pub fn include_refusals(self) -> Self {
-        Self { with_refusals: true, ..self }
+        Self {
+            with_refusals: true,
+            ..self
+        }
     }
 
     /// Reports, and asks for nothing.
     pub fn dry_run(self) -> Self {
-        Self { is_dry_run: true, ..self }
+        Self {
+            is_dry_run: true,
+            ..self
+        }
     }
 
     /// Sweeps once. A later sweep reads only what is new, with an overlap.
     pub async fn sweep(&mut self) -> Result<Report, RecoveryError> {
-        let mut report = Report { rows: self.read_log().await?, ..Report::default() };
+        let mut report = Report {
+            rows: self.read_log().await?,
+            ..Report::default()
+        };
         let mut due = Vec::new();
         for (standing, history) in self.ledger.unsettled(self.with_refusals) {
             history.is_settled = self.known.holds(&history.missed).await?;
@@ -131,15 +140,26 @@ impl Recovery {
                 if done % 100 == 0 {
                     tracing::info!(done, total, "asking for redeliveries");
                 }
-                let asked =
-                    self.api.call(Method::POST, &format!("{}/{}/attempts", self.hook.path, history.last_row())).await;
+                let asked = self
+                    .api
+                    .call(
+                        Method::POST,
+                        &format!("{}/{}/attempts", self.hook.path, history.last_row()),
+                    )
+                    .await;
                 // Any other failure would be the same for all the rest.
                 let is_about_this_one = |error: &RecoveryError| {
-                    error.status().is_some_and(|status| matches!(status.as_u16(), 400 | 404 | 410 | 422))
+                    error
+                        .status()
+                        .is_some_and(|status| matches!(status.as_u16(), 400 | 404 | 410 | 422))
                 };
-                let was_taken = asked
-                    .map(|_| true)
-                    .or_else(|error| if is_about_this_one(&error) { Ok(false) } else { Err(error) })?;
+                let was_taken = asked.map(|_| true).or_else(|error| {
+                    if is_about_this_one(&error) {
+                        Ok(false)
+                    } else {
+                        Err(error)
+                    }
+                })?;
                 history.note_request();
                 if !was_taken {
                     report.rejected.push(history.missed.clone());
@@ -148,7 +168,11 @@ impl Recovery {
             }
             report.requested.push(history.missed.clone());
         }
-        let (requested, rejected, given_up) = (report.requested.len(), report.rejected.len(), report.given_up.len());
+        let (requested, rejected, given_up) = (
+            report.requested.len(),
+            report.rejected.len(),
+            report.given_up.len(),
+        );
         tracing::info!(
             report.rows,
             requested,
@@ -180,16 +204,26 @@ impl Recovery {
 
     /// Pages from the newest row back; the API has no filter by time.
     async fn read_log(&mut self) -> Result<u64, RecoveryError> {
-        let oldest_of_use = SystemTime::now().checked_sub(self.window).unwrap_or(UNIX_EPOCH);
-        let from = self.read_until.map_or(oldest_of_use, |until| oldest_of_use.max(until - OVERLAP));
+        let oldest_of_use = SystemTime::now()
+            .checked_sub(self.window)
+            .unwrap_or(UNIX_EPOCH);
+        let from = self
+            .read_until
+            .map_or(oldest_of_use, |until| oldest_of_use.max(until - OVERLAP));
         self.ledger.forget(oldest_of_use, from);
 
         let (mut query, mut queries) = (Some("per_page=100".to_owned()), HashSet::new());
         let (mut read, mut newest) = (0, self.read_until);
         while let Some(page) = query.take().filter(|query| queries.insert(query.clone())) {
-            let response = self.api.call(Method::GET, &format!("{}?{page}", self.hook.path)).await?;
+            let response = self
+                .api
+                .call(Method::GET, &format!("{}?{page}", self.hook.path))
+                .await?;
             let rows: Vec<Row> = serde_json::from_slice(response.body()).map_err(|error| {
-                RecoveryError::new("the answer is no list of deliveries; check the API's URL", error)
+                RecoveryError::new(
+                    "the answer is no list of deliveries; check the API's URL",
+                    error,
+                )
             })?;
             if rows.last().is_some_and(|row| row.delivered_at >= from) {
                 query = next_query(response.headers());
@@ -210,8 +244,13 @@ impl Recovery {
 impl Known {
     async fn holds(&self, missed: &Missed) -> Result<bool, RecoveryError> {
         let key = |name: &str| {
-            Scope::new(name, Provider::github().name(), &missed.event, self.tenant.as_deref())
-                .key(&missed.guid, missed.installation)
+            Scope::new(
+                name,
+                Provider::github().name(),
+                &missed.event,
+                self.tenant.as_deref(),
+            )
+            .key(&missed.guid, missed.installation)
         };
         let holds = async {
             if let Some(inbox) = &self.inbox
@@ -224,20 +263,31 @@ impl Known {
                 None => Ok(false),
             }
         };
-        timed(STORE_TIMEOUT, holds).await.map_err(|error| RecoveryError::new("the store failed", error))
+        timed(STORE_TIMEOUT, holds)
+            .await
+            .map_err(|error| RecoveryError::new("the store failed", error))
     }
 }
 
 /// Only the query of the next page's link is used, so no `Link` header can send the credential elsewhere.
 fn next_query(headers: &HeaderMap) -> Option<String> {
-    let mut links = headers.get_all(LINK).iter().filter_map(|line| line.to_str().ok()).flat_map(|line| line.split('<'));
-    let (url, _) =
-        links.find_map(|link| link.split_once('>').filter(|(_, parameters)| parameters.contains(r#"rel="next""#)))?;
+    let mut links = headers
+        .get_all(LINK)
+        .iter()
+        .filter_map(|line| line.to_str().ok())
+        .flat_map(|line| line.split('<'));
+    let (url, _) = links.find_map(|link| {
+        link.split_once('>')
+            .filter(|(_, parameters)| parameters.contains(r#"rel="next""#))
+    })?;
     Some(url.split_once('?')?.1.to_owned())
 }
 
 impl fmt::Debug for Recovery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recovery").field("api", &self.api).field("hook", &self.hook).finish_non_exhaustive()
+        f.debug_struct("Recovery")
+            .field("api", &self.api)
+            .field("hook", &self.hook)
+            .finish_non_exhaustive()
     }
 }

@@ -17,11 +17,17 @@ pin_project! {
 
 impl<B> ResponseBody<B> {
     pub(super) fn inner(body: B) -> Self {
-        Self { inner: Some(body), text: None }
+        Self {
+            inner: Some(body),
+            text: None,
+        }
     }
 
     pub(super) fn text(text: Bytes) -> Self {
-        Self { inner: None, text: Some(text) }
+        Self {
+            inner: None,
+            text: Some(text),
+        }
     }
 }
 
@@ -29,7 +35,10 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     type Data = Bytes;
     type Error = B::Error;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
         match this.inner.as_pin_mut() {
             Some(inner) => inner.poll_frame(cx),
@@ -38,7 +47,9 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().map_or(self.text.is_none(), B::is_end_stream)
+        self.inner
+            .as_ref()
+            .map_or(self.text.is_none(), B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -21,7 +21,9 @@ impl<B, E> ResponseFuture<B, E> {
         Self(Kind::Refused(refusal))
     }
 
-    pub(crate) fn running(future: impl Future<Output = Result<Reply<B>, E>> + Send + 'static) -> Self {
+    pub(crate) fn running(
+        future: impl Future<Output = Result<Reply<B>, E>> + Send + 'static,
+    ) -> Self {
         Self(Kind::Running(Box::pin(future)))
     }
 }

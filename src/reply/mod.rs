@@ -30,7 +30,9 @@ impl Refusal {
             response.headers_mut().insert(RETRY_AFTER, seconds.into());
         }
         if self.outcome() == Outcome::WrongMethod {
-            response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+            response
+                .headers_mut()
+                .insert(ALLOW, HeaderValue::from_static("POST"));
         }
         response
     }
@@ -39,7 +41,10 @@ impl Refusal {
 pub(crate) fn text<B>(outcome: Outcome, text: Bytes) -> Reply<B> {
     let mut response = Response::new(ResponseBody::text(text));
     *response.status_mut() = outcome.status();
-    response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("text/plain; charset=utf-8") });
+    response.headers_mut().insert(
+        CONTENT_TYPE,
+        const { HeaderValue::from_static("text/plain; charset=utf-8") },
+    );
     response.extensions_mut().insert(outcome);
     response
 }

@@ -32,8 +32,14 @@ pub enum State {
 
 impl State {
     /// Every state, in the order of a delivery's life.
-    pub const ALL: [Self; 6] =
-        [Self::Received, Self::Processing, Self::Failed, Self::Dead, Self::Completed, Self::Discarded];
+    pub const ALL: [Self; 6] = [
+        Self::Received,
+        Self::Processing,
+        Self::Failed,
+        Self::Dead,
+        Self::Completed,
+        Self::Discarded,
+    ];
 
     /// The lower-case name, which is also what parses.
     pub fn name(self) -> &'static str {
@@ -68,8 +74,16 @@ impl FromStr for State {
     type Err = ConfigError;
 
     fn from_str(name: &str) -> Result<Self, ConfigError> {
-        let unknown = || ConfigError::new(format!("the states are {}", Self::ALL.map(Self::name).join(", ")));
-        Self::ALL.into_iter().find(|state| state.name() == name).ok_or_else(unknown)
+        let unknown = || {
+            ConfigError::new(format!(
+                "the states are {}",
+                Self::ALL.map(Self::name).join(", ")
+            ))
+        };
+        Self::ALL
+            .into_iter()
+            .find(|state| state.name() == name)
+            .ok_or_else(unknown)
     }
 }
 
@@ -161,47 +175,74 @@ impl Filter {
 
     /// In this state.
     pub fn state(self, state: State) -> Self {
-        Self { state: Some(state), ..self }
+        Self {
+            state: Some(state),
+            ..self
+        }
     }
 
     /// Of this `event` or `event.action`.
     pub fn event(self, pattern: impl Into<String>) -> Self {
-        Self { event: Some(pattern.into()), ..self }
+        Self {
+            event: Some(pattern.into()),
+            ..self
+        }
     }
 
     /// From this repository: its full name in any case, or its id in decimal.
     pub fn repository(self, repository: impl ToString) -> Self {
-        Self { repository: Some(repository.to_string()), ..self }
+        Self {
+            repository: Some(repository.to_string()),
+            ..self
+        }
     }
 
     /// Signed with the secret of this label.
     pub fn secret_label(self, label: impl Into<String>) -> Self {
-        Self { secret_label: Some(label.into()), ..self }
+        Self {
+            secret_label: Some(label.into()),
+            ..self
+        }
     }
 
     /// With one of these delivery ids.
     pub fn ids(self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { ids: Some(ids.into_iter().map(Into::into).collect()), ..self }
+        Self {
+            ids: Some(ids.into_iter().map(Into::into).collect()),
+            ..self
+        }
     }
 
     /// Received at or after this time.
     pub fn since(self, time: SystemTime) -> Self {
-        Self { after: self.after.max(Some((time, 0))), ..self }
+        Self {
+            after: self.after.max(Some((time, 0))),
+            ..self
+        }
     }
 
     /// Received before this time.
     pub fn until(self, time: SystemTime) -> Self {
-        Self { until: Some(time), ..self }
+        Self {
+            until: Some(time),
+            ..self
+        }
     }
 
     /// The next page: what follows `entry`, the last of the page before.
     pub fn after(self, entry: &Entry) -> Self {
-        Self { after: self.after.max(Some((entry.received_at, entry.number))), ..self }
+        Self {
+            after: self.after.max(Some((entry.received_at, entry.number))),
+            ..self
+        }
     }
 
     /// At most this many.
     pub fn limit(self, entries: u32) -> Self {
-        Self { limit: entries, ..self }
+        Self {
+            limit: entries,
+            ..self
+        }
     }
 
     pub(super) fn repository_id(&self) -> Option<u64> {
@@ -231,7 +272,11 @@ impl Stats {
 
     /// The entries that are received, processing or failed.
     pub fn pending(&self) -> u64 {
-        State::ALL.into_iter().filter(|state| state.is_pending()).map(|state| self.count(state)).sum()
+        State::ALL
+            .into_iter()
+            .filter(|state| state.is_pending())
+            .map(|state| self.count(state))
+            .sum()
     }
 
     /// The size of the pending entries' bodies.

@@ -50,6 +50,7 @@ pub(crate) fn timed<T>(
     limit: Duration,
     call: impl Future<Output = Result<T, StoreError>>,
 ) -> impl Future<Output = Result<T, StoreError>> {
-    within(limit, call)
-        .map(move |answer| answer.unwrap_or_else(|| Err(StoreError::new(format!("no answer within {limit:?}")))))
+    within(limit, call).map(move |answer| {
+        answer.unwrap_or_else(|| Err(StoreError::new(format!("no answer within {limit:?}"))))
+    })
 }

@@ -36,7 +36,11 @@ pub trait InboxStore: Send + Sync + 'static {
     /// Ends attempts and spends their tickets. Gives each entry's new state, or `None` for a ticket that is not good.
     ///
     /// An entry that its handler has completed in a transaction becomes completed, whatever is asked.
-    async fn settle(&self, settlements: &[Settlement], keep_payloads: bool) -> Result<Vec<Option<State>>, StoreError>;
+    async fn settle(
+        &self,
+        settlements: &[Settlement],
+        keep_payloads: bool,
+    ) -> Result<Vec<Option<State>>, StoreError>;
 
     /// Changes when there may be new work. Workers also poll, so a store may miss changes.
     fn wakeups(&self) -> watch::Receiver<()>;
@@ -181,7 +185,10 @@ impl std::fmt::Debug for NewEntry {
 
 impl std::fmt::Debug for Job {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Job").field("ticket", &self.ticket).field("attempt", &self.attempt).finish_non_exhaustive()
+        f.debug_struct("Job")
+            .field("ticket", &self.ticket)
+            .field("attempt", &self.attempt)
+            .finish_non_exhaustive()
     }
 }
 
@@ -200,7 +207,11 @@ impl<T: InboxStore + ?Sized> InboxStore for Arc<T> {
         (**self).renew(tickets, lease).await
     }
 
-    async fn settle(&self, settlements: &[Settlement], keep_payloads: bool) -> Result<Vec<Option<State>>, StoreError> {
+    async fn settle(
+        &self,
+        settlements: &[Settlement],
+        keep_payloads: bool,
+    ) -> Result<Vec<Option<State>>, StoreError> {
         (**self).settle(settlements, keep_payloads).await
     }
 

@@ -51,5 +51,7 @@ pub use crate::ticket::Ticket;
 /// A token that no other claim gets, even after a database is restored from a backup.
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
 fn fresh_token() -> Result<i64, StoreError> {
-    getrandom::u64().map(|bits| (bits >> 1) as i64).map_err(|error| StoreError::new(error.to_string()))
+    getrandom::u64()
+        .map(|bits| (bits >> 1) as i64)
+        .map_err(|error| StoreError::new(error.to_string()))
 }

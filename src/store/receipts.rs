@@ -100,7 +100,10 @@ pub struct Terms {
 impl Default for Terms {
     /// A crash is recovered from in 30 seconds. 30 days is well past the 7 that redelivery reaches back.
     fn default() -> Self {
-        Self { lease: Duration::from_secs(30), retention: Duration::from_secs(30 * 24 * 3600) }
+        Self {
+            lease: Duration::from_secs(30),
+            retention: Duration::from_secs(30 * 24 * 3600),
+        }
     }
 }
 

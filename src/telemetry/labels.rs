@@ -8,7 +8,9 @@ use crate::delivery::Delivery;
 /// The event header is unsigned, so a name that the sender is not known to use takes no place.
 pub(super) fn event_label(delivery: &Delivery) -> &'static str {
     static EVENTS: Labels = Labels::new(256);
-    EVENTS.get(delivery.event(), |event| delivery.provider().scheme().knows(event))
+    EVENTS.get(delivery.event(), |event| {
+        delivery.provider().scheme().knows(event)
+    })
 }
 
 pub(super) fn secret_label(delivery: &Delivery) -> &'static str {
@@ -24,11 +26,19 @@ struct Labels {
 
 impl Labels {
     const fn new(capacity: usize) -> Self {
-        Self { seen: RwLock::new(BTreeSet::new()), capacity }
+        Self {
+            seen: RwLock::new(BTreeSet::new()),
+            capacity,
+        }
     }
 
     fn get(&self, value: &str, admits: impl FnOnce(&str) -> bool) -> &'static str {
-        if let Some(label) = self.seen.read().unwrap_or_else(PoisonError::into_inner).get(value) {
+        if let Some(label) = self
+            .seen
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(value)
+        {
             return label;
         }
         let mut seen = self.seen.write().unwrap_or_else(PoisonError::into_inner);

@@ -8,9 +8,19 @@ use crate::outcome::Outcome;
 #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
 pub(crate) enum Metric<'a> {
     Unverified(Outcome),
-    Verified { delivery: &'a Delivery, outcome: Outcome, elapsed: Duration },
-    Attempted { delivery: &'a Delivery, outcome: &'static str, elapsed: Duration },
-    Circuit { is_open: bool },
+    Verified {
+        delivery: &'a Delivery,
+        outcome: Outcome,
+        elapsed: Duration,
+    },
+    Attempted {
+        delivery: &'a Delivery,
+        outcome: &'static str,
+        elapsed: Duration,
+    },
+    Circuit {
+        is_open: bool,
+    },
     Outage,
     Unrecorded,
     Evicted,

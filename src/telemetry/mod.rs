@@ -45,7 +45,9 @@ pub(crate) struct Audit {
 
 impl Audit {
     pub(crate) fn start() -> Self {
-        Self { started: Instant::now() }
+        Self {
+            started: Instant::now(),
+        }
     }
 
     /// Runs the stages behind verification in the delivery's span.
@@ -63,7 +65,11 @@ impl Audit {
         let result = stages.instrument(span.clone()).await;
         let (outcome, status, refusal) = match &result {
             Ok(reply) => (
-                reply.extensions().get().copied().unwrap_or(Outcome::Processed),
+                reply
+                    .extensions()
+                    .get()
+                    .copied()
+                    .unwrap_or(Outcome::Processed),
                 reply.status(),
                 reply.extensions().get(),
             ),
@@ -73,17 +79,46 @@ impl Audit {
         result
     }
 
-    fn report(self, delivery: &Delivery, outcome: Outcome, status: StatusCode, refusal: Option<&Refusal>) {
-        let (name, status_code, elapsed) = (outcome.name(), status.as_u16(), self.started.elapsed());
+    fn report(
+        self,
+        delivery: &Delivery,
+        outcome: Outcome,
+        status: StatusCode,
+        refusal: Option<&Refusal>,
+    ) {
+        let (name, status_code, elapsed) =
+            (outcome.name(), status.as_u16(), self.started.elapsed());
         if status.is_success() {
-            audit!(Level::INFO, delivery, outcome = name, status = status_code, "answered");
+            audit!(
+                Level::INFO,
+                delivery,
+                outcome = name,
+                status = status_code,
+                "answered"
+            );
         } else {
             let error = refusal.map_or("the inner service's", |refusal| refusal.text.trim_end());
-            audit!(Level::WARN, delivery, outcome = name, status = status_code, error, "answered");
+            audit!(
+                Level::WARN,
+                delivery,
+                outcome = name,
+                status = status_code,
+                error,
+                "answered"
+            );
         }
         // An operator alerts on the label, and a handler's 500 is no success.
-        let label = if outcome == Outcome::Processed && !status.is_success() { Outcome::Failed } else { outcome };
-        Metric::Verified { delivery, outcome: label, elapsed }.record();
+        let label = if outcome == Outcome::Processed && !status.is_success() {
+            Outcome::Failed
+        } else {
+            outcome
+        };
+        Metric::Verified {
+            delivery,
+            outcome: label,
+            elapsed,
+        }
+        .record();
     }
 }
 
@@ -94,7 +129,11 @@ pub(crate) fn unverified(refusal: Refusal) -> Refusal {
     if tracing::enabled!(target: "tower_webhook::audit", Level::WARN)
         && let Some(suppressed) = THROTTLES[refusal.outcome() as usize].pass()
     {
-        let (outcome, status, error) = (refusal.outcome().name(), refusal.status().as_u16(), refusal.text.trim_end());
+        let (outcome, status, error) = (
+            refusal.outcome().name(),
+            refusal.status().as_u16(),
+            refusal.text.trim_end(),
+        );
         tracing::warn!(target: "tower_webhook::audit", outcome, status, error, suppressed, "refused");
     }
     refusal
@@ -136,13 +175,32 @@ pub(crate) fn attempt_span(delivery: &Delivery) -> Span {
 }
 
 /// Reports how a handler ended. `error` is its kind and its text.
-pub(crate) fn attempted(delivery: &Delivery, outcome: &'static str, error: Option<(&str, &str)>, elapsed: Duration) {
-    Metric::Attempted { delivery, outcome, elapsed }.record();
+pub(crate) fn attempted(
+    delivery: &Delivery,
+    outcome: &'static str,
+    error: Option<(&str, &str)>,
+    elapsed: Duration,
+) {
+    Metric::Attempted {
+        delivery,
+        outcome,
+        elapsed,
+    }
+    .record();
     match error {
         None => audit!(Level::INFO, delivery, outcome, "handled"),
         Some((error_kind, error)) if outcome == "dead" => {
-            audit!(Level::ERROR, delivery, outcome, error_kind, error, "handled")
+            audit!(
+                Level::ERROR,
+                delivery,
+                outcome,
+                error_kind,
+                error,
+                "handled"
+            )
         }
-        Some((error_kind, error)) => audit!(Level::WARN, delivery, outcome, error_kind, error, "handled"),
+        Some((error_kind, error)) => {
+            audit!(Level::WARN, delivery, outcome, error_kind, error, "handled")
+        }
     }
 }

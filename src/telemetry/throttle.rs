@@ -13,7 +13,10 @@ const BURST: u64 = 10;
 
 impl Throttle {
     pub(super) const fn new() -> Self {
-        Self { paid_until: AtomicU64::new(0), suppressed: AtomicU64::new(0) }
+        Self {
+            paid_until: AtomicU64::new(0),
+            suppressed: AtomicU64::new(0),
+        }
     }
 
     /// `Some`, with the number of lines held back since the last one, when this line may be logged.
@@ -22,7 +25,9 @@ impl Throttle {
         let now = START.elapsed().as_secs();
         if self
             .paid_until
-            .fetch_update(Relaxed, Relaxed, |until| (until < now + BURST).then_some(until.max(now) + 1))
+            .fetch_update(Relaxed, Relaxed, |until| {
+                (until < now + BURST).then_some(until.max(now) + 1)
+            })
             .is_ok()
         {
             return Some(self.suppressed.swap(0, Relaxed));

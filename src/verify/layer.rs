@@ -20,7 +20,11 @@ pub struct VerifyLayer(Arc<Verifier>);
 impl VerifyLayer {
     /// Takes [`Secrets`](crate::Secrets) or a [`Tenants`] lookup. Fails for a secret that the sender cannot have issued.
     pub fn new(provider: Provider, secrets: impl Into<Tenants>) -> Result<Self, ConfigError> {
-        Ok(Self(Arc::new(Verifier::new(provider, secrets.into(), Limits::new())?)))
+        Ok(Self(Arc::new(Verifier::new(
+            provider,
+            secrets.into(),
+            Limits::new(),
+        )?)))
     }
 
     /// Replaces the default limits.
@@ -35,7 +39,10 @@ impl<S> Layer<S> for VerifyLayer {
     type Service = Verify<S>;
 
     fn layer(&self, inner: S) -> Verify<S> {
-        Verify { verifier: self.0.clone(), inner }
+        Verify {
+            verifier: self.0.clone(),
+            inner,
+        }
     }
 }
 

@@ -33,8 +33,13 @@ pub fn verify(
     body: impl Into<Bytes>,
 ) -> Result<Delivery, Refusal> {
     let signature = provider.signature(headers)?;
-    Proof { provider: provider.clone(), tenant: Tenant::unnamed(secrets.clone()), signature, streamed: None }
-        .conclude(headers, body.into())
+    Proof {
+        provider: provider.clone(),
+        tenant: Tenant::unnamed(secrets.clone()),
+        signature,
+        streamed: None,
+    }
+    .conclude(headers, body.into())
 }
 
 /// Checks the signature alone, whatever the body holds, and returns the label of the secret that matched.
@@ -45,8 +50,14 @@ pub fn verify_signature<'a>(
     body: impl Into<Bytes>,
 ) -> Result<&'a str, Refusal> {
     let (signature, body) = (provider.signature(headers)?, body.into());
-    let covered = if signature.covers == Covers::DecodedBody { provider.scheme().decode(&body) } else { body };
-    Ok(&find_signer(provider, secrets, &signature, None, &covered)?.0.label)
+    let covered = if signature.covers == Covers::DecodedBody {
+        provider.scheme().decode(&body)
+    } else {
+        body
+    };
+    Ok(&find_signer(provider, secrets, &signature, None, &covered)?
+        .0
+        .label)
 }
 
 /// A verification in progress.
@@ -59,7 +70,11 @@ pub(super) struct Proof {
 }
 
 impl Proof {
-    pub(super) fn begin(provider: Provider, tenant: Tenant, signature: Signature) -> Result<Self, Refusal> {
+    pub(super) fn begin(
+        provider: Provider,
+        tenant: Tenant,
+        signature: Signature,
+    ) -> Result<Self, Refusal> {
         if signature.macs.is_empty() {
             // A wrong token needs no body to be refused.
             find_signer(&provider, &tenant.secrets, &signature, None, &[])?;
@@ -69,8 +84,15 @@ impl Proof {
             .key(tenant.secrets.first().expose())
             .ok()
             .filter(|_| signature.covers == Covers::Body && !signature.macs.is_empty());
-        streamed.iter_mut().for_each(|key| key.update(signature.prefix.as_bytes()));
-        Ok(Self { provider, tenant, signature, streamed })
+        streamed
+            .iter_mut()
+            .for_each(|key| key.update(signature.prefix.as_bytes()));
+        Ok(Self {
+            provider,
+            tenant,
+            signature,
+            streamed,
+        })
     }
 
     pub(super) fn update(&mut self, frame: &[u8]) {
@@ -78,16 +100,30 @@ impl Proof {
     }
 
     pub(super) fn conclude(self, headers: &HeaderMap, body: Bytes) -> Result<Delivery, Refusal> {
-        let Self { provider, tenant, signature, streamed } = self;
+        let Self {
+            provider,
+            tenant,
+            signature,
+            streamed,
+        } = self;
         let scheme = provider.scheme();
         // Unless the sender signs the decoded form, nothing is decoded or parsed before it is proven.
         let decoded = (signature.covers == Covers::DecodedBody).then(|| scheme.decode(&body));
-        let (secret, mac) =
-            find_signer(&provider, &tenant.secrets, &signature, streamed, decoded.as_ref().unwrap_or(&body))?;
+        let (secret, mac) = find_signer(
+            &provider,
+            &tenant.secrets,
+            &signature,
+            streamed,
+            decoded.as_ref().unwrap_or(&body),
+        )?;
 
-        let payload = Document::parse(decoded.unwrap_or_else(|| scheme.decode(&body))).ok_or(Refusal::NOT_A_PAYLOAD)?;
+        let payload = Document::parse(decoded.unwrap_or_else(|| scheme.decode(&body)))
+            .ok_or(Refusal::NOT_A_PAYLOAD)?;
         let description = scheme.describe(headers, &payload)?;
-        let kept = scheme.kept_headers().iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone())));
+        let kept = scheme
+            .kept_headers()
+            .iter()
+            .filter_map(|name| Some((name.clone(), headers.get(name)?.clone())));
         Ok(Delivery::new(Facts {
             replay_mac: mac.filter(|_| !description.id_is_signed),
             description,
@@ -113,16 +149,29 @@ fn find_signer<'a>(
     covered: &[u8],
 ) -> Result<(&'a Secret, Option<Mac>), Refusal> {
     let signed_by = |secret: &'a Secret| {
-        if signature.token.is_some_and(|shown| shown.ct_eq(&Key::of_token(secret.expose())).into()) {
+        if signature
+            .token
+            .is_some_and(|shown| shown.ct_eq(&Key::of_token(secret.expose())).into())
+        {
             return Some((secret, None));
         }
         signature.macs.first()?;
         let mac = match first_streamed.take() {
             Some(key) => key.finish(),
-            None => provider.scheme().key(secret.expose()).ok()?.mac(&signature.prefix, covered),
+            None => provider
+                .scheme()
+                .key(secret.expose())
+                .ok()?
+                .mac(&signature.prefix, covered),
         };
-        let matches = signature.macs.iter().fold(Choice::from(0), |any, claimed| any | claimed.ct_eq(&mac));
+        let matches = signature
+            .macs
+            .iter()
+            .fold(Choice::from(0), |any, claimed| any | claimed.ct_eq(&mac));
         bool::from(matches).then_some((secret, Some(mac)))
     };
-    secrets.iter().find_map(signed_by).ok_or(Refusal::WRONG_SIGNATURE)
+    secrets
+        .iter()
+        .find_map(signed_by)
+        .ok_or(Refusal::WRONG_SIGNATURE)
 }

@@ -32,7 +32,8 @@ pub(super) enum Source {
     Lookup(Lookup),
 }
 
-type Lookup = Arc<dyn Fn(Hook) -> BoxFuture<'static, Result<Option<Tenant>, BoxError>> + Send + Sync>;
+type Lookup =
+    Arc<dyn Fn(Hook) -> BoxFuture<'static, Result<Option<Tenant>, BoxError>> + Send + Sync>;
 
 impl Tenants {
     /// Finds the tenant of each request before its body is read, so secrets can change without a restart.
@@ -50,7 +51,10 @@ impl Tenants {
         match &self.0 {
             Source::Fixed(tenant) => Ok(tenant.clone()),
             Source::Lookup(lookup) => {
-                let hook = Hook { uri: head.uri.clone(), headers: head.headers.clone() };
+                let hook = Hook {
+                    uri: head.uri.clone(),
+                    headers: head.headers.clone(),
+                };
                 look_up(lookup(hook)).await?.ok_or(Refusal::WRONG_SIGNATURE)
             }
         }
@@ -84,17 +88,28 @@ pub struct Tenant {
 impl Tenant {
     /// The name is part of every receipt's key, so take it from your records rather than from the request.
     pub fn new(name: &str, secrets: Secrets) -> Self {
-        Self { name: Some(name.into()), secrets, policy: None }
+        Self {
+            name: Some(name.into()),
+            secrets,
+            policy: None,
+        }
     }
 
     /// Holds this tenant to a policy as well as the receiver's. Without one, a tenant can sign a body
     /// that names another tenant's repository.
     pub fn policy(self, policy: Policy) -> Self {
-        Self { policy: Some(Arc::new(policy)), ..self }
+        Self {
+            policy: Some(Arc::new(policy)),
+            ..self
+        }
     }
 
     pub(super) fn unnamed(secrets: Secrets) -> Self {
-        Self { name: None, secrets, policy: None }
+        Self {
+            name: None,
+            secrets,
+            policy: None,
+        }
     }
 }
 
@@ -119,6 +134,8 @@ impl Hook {
 impl fmt::Debug for Hook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Some senders put the secret itself in a header.
-        f.debug_struct("Hook").field("path", &self.path()).finish_non_exhaustive()
+        f.debug_struct("Hook")
+            .field("path", &self.path())
+            .finish_non_exhaustive()
     }
 }

@@ -43,11 +43,19 @@ pub(crate) struct Verified {
 }
 
 impl Verifier {
-    pub(crate) fn new(provider: Provider, tenants: Tenants, limits: Limits) -> Result<Self, ConfigError> {
+    pub(crate) fn new(
+        provider: Provider,
+        tenants: Tenants,
+        limits: Limits,
+    ) -> Result<Self, ConfigError> {
         if let Source::Fixed(tenant) = &tenants.0 {
             provider.check_secrets(&tenant.secrets)?;
         }
-        Ok(Self { provider, tenants, reader: BodyReader::new(limits) })
+        Ok(Self {
+            provider,
+            tenants,
+            reader: BodyReader::new(limits),
+        })
     }
 
     /// Everything that can be judged before a byte of the body is read.
@@ -56,7 +64,10 @@ impl Verifier {
             return Err(Refusal::WRONG_METHOD);
         }
         let signature = self.provider.signature(request.headers())?;
-        Ok(Plausible { signature, expected: self.reader.expect(request.headers(), request.body())? })
+        Ok(Plausible {
+            signature,
+            expected: self.reader.expect(request.headers(), request.body())?,
+        })
     }
 
     pub(crate) async fn verify(
@@ -68,23 +79,36 @@ impl Verifier {
         let mut tenant = self.tenants.find(&head).await?;
         let tenant_policy = tenant.policy.take();
         let mut proof = Proof::begin(self.provider.clone(), tenant, plausible.signature)?;
-        let (bytes, mut memory) = self.reader.read(body, plausible.expected, |frame| proof.update(frame)).await?;
+        let (bytes, mut memory) = self
+            .reader
+            .read(body, plausible.expected, |frame| proof.update(frame))
+            .await?;
 
         let headers = std::mem::take(&mut head.headers);
         let delivery;
-        (delivery, head.headers) = offload(bytes.len(), move || (proof.conclude(&headers, bytes), headers)).await;
+        (delivery, head.headers) = offload(bytes.len(), move || {
+            (proof.conclude(&headers, bytes), headers)
+        })
+        .await;
         let delivery = delivery?;
 
         if delivery.payload().as_ptr() != delivery.raw_body().as_ptr() {
             memory.charge(delivery.payload().len());
             head.headers.remove(TRANSFER_ENCODING);
-            head.headers.insert(CONTENT_LENGTH, delivery.payload().len().into());
+            head.headers
+                .insert(CONTENT_LENGTH, delivery.payload().len().into());
         }
         // Even an insert that only replaces can make the map grow.
         if !head.headers.get_all(CONTENT_TYPE).iter().eq([&JSON]) {
-            head.headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON) });
+            head.headers
+                .insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON) });
         }
         head.extensions.insert(delivery.clone());
-        Ok(Verified { request: Buffered::request(head, delivery.payload().clone()), delivery, tenant_policy, memory })
+        Ok(Verified {
+            request: Buffered::request(head, delivery.payload().clone()),
+            delivery,
+            tenant_policy,
+            memory,
+        })
     }
 }

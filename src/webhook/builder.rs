@@ -60,39 +60,68 @@ enum Choice<T> {
 impl WebhookBuilder {
     /// Allows these events, each written `event` or `event.action`. Others are ignored with a 200.
     pub fn events(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let mut all = if let Choice::Made(earlier) = self.events { earlier } else { Vec::new() };
-        all.extend(patterns.into_iter().map(|pattern| self.provider.scheme().event_name(pattern.as_ref().trim())));
-        Self { events: Choice::Made(all), ..self }
+        let mut all = if let Choice::Made(earlier) = self.events {
+            earlier
+        } else {
+            Vec::new()
+        };
+        all.extend(
+            patterns
+                .into_iter()
+                .map(|pattern| self.provider.scheme().event_name(pattern.as_ref().trim())),
+        );
+        Self {
+            events: Choice::Made(all),
+            ..self
+        }
     }
 
     /// Allows every event, also those that the sender has yet to invent.
     pub fn all_events(self) -> Self {
-        Self { events: Choice::Declined, ..self }
+        Self {
+            events: Choice::Declined,
+            ..self
+        }
     }
 
     /// Allows only these repositories; see [`Policy`] for how rules combine.
     pub fn repositories(self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
-        Self { policy: self.policy.repositories(allowed), ..self }
+        Self {
+            policy: self.policy.repositories(allowed),
+            ..self
+        }
     }
 
     /// See [`Policy::owners`].
     pub fn owners(self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
-        Self { policy: self.policy.owners(allowed), ..self }
+        Self {
+            policy: self.policy.owners(allowed),
+            ..self
+        }
     }
 
     /// See [`Policy::installations`].
     pub fn installations(self, allowed: impl IntoIterator<Item = u64>) -> Self {
-        Self { policy: self.policy.installations(allowed), ..self }
+        Self {
+            policy: self.policy.installations(allowed),
+            ..self
+        }
     }
 
     /// See [`Policy::refs`].
     pub fn refs(self, allowed: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self { policy: self.policy.refs(allowed), ..self }
+        Self {
+            policy: self.policy.refs(allowed),
+            ..self
+        }
     }
 
     /// See [`Policy::senders`].
     pub fn senders(self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
-        Self { policy: self.policy.senders(allowed), ..self }
+        Self {
+            policy: self.policy.senders(allowed),
+            ..self
+        }
     }
 
     /// See [`Policy::allow_if`].
@@ -100,7 +129,10 @@ impl WebhookBuilder {
     where
         F: Future<Output = Result<bool, BoxError>> + Send + 'static,
     {
-        Self { policy: self.policy.allow_if(predicate), ..self }
+        Self {
+            policy: self.policy.allow_if(predicate),
+            ..self
+        }
     }
 
     /// Replaces the default limits on bodies.
@@ -129,12 +161,18 @@ impl WebhookBuilder {
 
     /// Deduplicates inline with settings of your own.
     pub fn dedupe_with(self, dedupe: DedupeLayer) -> Self {
-        Self { dedupe: Choice::Made(dedupe), ..self }
+        Self {
+            dedupe: Choice::Made(dedupe),
+            ..self
+        }
     }
 
     /// Runs the handler for every redelivery and replay.
     pub fn without_dedupe(self) -> Self {
-        Self { dedupe: Choice::Declined, ..self }
+        Self {
+            dedupe: Choice::Declined,
+            ..self
+        }
     }
 
     /// The layer. Fails when a choice is missing, or when a rule would deny every delivery of a listed event.
@@ -142,7 +180,9 @@ impl WebhookBuilder {
         let events = self.checked_events()?;
         let dedupe = match self.dedupe {
             Choice::Open => {
-                return Err(ConfigError::new("choose a store with `dedupe` or `inbox`, or call `without_dedupe`"));
+                return Err(ConfigError::new(
+                    "choose a store with `dedupe` or `inbox`, or call `without_dedupe`",
+                ));
             }
             Choice::Declined => None,
             Choice::Made(dedupe) => Some(check_name(dedupe.name()).map(|()| dedupe)?),
@@ -161,7 +201,9 @@ impl WebhookBuilder {
     /// The service that commits each delivery to `inbox` and answers 202. It fails where [`build`](Self::build) does.
     pub fn inbox(self, inbox: &Inbox) -> Result<WebhookService<Inbox>, ConfigError> {
         if let Choice::Made(_) = self.dedupe {
-            return Err(ConfigError::new("an inbox deduplicates by itself; drop `dedupe`"));
+            return Err(ConfigError::new(
+                "an inbox deduplicates by itself; drop `dedupe`",
+            ));
         }
         check_name(inbox.name())?;
         Ok(self.without_dedupe().build()?.layer(inbox.clone()))
@@ -169,11 +211,17 @@ impl WebhookBuilder {
 
     fn checked_events(&self) -> Result<EventsLayer, ConfigError> {
         let (layer, patterns) = match &self.events {
-            Choice::Open => return Err(ConfigError::new("list the events with `events`, or call `all_events`")),
+            Choice::Open => {
+                return Err(ConfigError::new(
+                    "list the events with `events`, or call `all_events`",
+                ));
+            }
             Choice::Declined => (EventsLayer::all(), &[][..]),
             Choice::Made(patterns)
                 if patterns.is_empty()
-                    || patterns.iter().any(|pattern| pattern.is_empty() || pattern.contains(['*', ','])) =>
+                    || patterns
+                        .iter()
+                        .any(|pattern| pattern.is_empty() || pattern.contains(['*', ','])) =>
             {
                 return Err(ConfigError::new(
                     "the event list is empty, or has an entry that is blank or holds `*` or `,`; `issues` covers all its actions",
@@ -181,7 +229,10 @@ impl WebhookBuilder {
             }
             Choice::Made(patterns) => (EventsLayer::new(patterns), &patterns[..]),
         };
-        for pattern in patterns.iter().filter(|pattern| !self.provider.scheme().knows(pattern)) {
+        for pattern in patterns
+            .iter()
+            .filter(|pattern| !self.provider.scheme().knows(pattern))
+        {
             tracing::warn!(
                 event = pattern,
                 provider = self.provider.name(),
@@ -189,7 +240,10 @@ impl WebhookBuilder {
             );
         }
         // A ping is answered before any policy.
-        let events = patterns.iter().filter_map(|pattern| pattern.split('.').next()).filter(|&event| event != "ping");
+        let events = patterns
+            .iter()
+            .filter_map(|pattern| pattern.split('.').next())
+            .filter(|&event| event != "ping");
         self.policy.validate(&self.provider, events)?;
         Ok(layer)
     }

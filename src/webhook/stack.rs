@@ -60,7 +60,10 @@ impl<S> Layer<S> for Webhook {
     type Service = WebhookService<S>;
 
     fn layer(&self, inner: S) -> WebhookService<S> {
-        WebhookService { stages: self.0.clone(), inner }
+        WebhookService {
+            stages: self.0.clone(),
+            inner,
+        }
     }
 }
 
@@ -104,7 +107,11 @@ stage_service!(WebhookService reads the body into Buffered: |service, request| {
 });
 
 impl Stages {
-    async fn admit(&self, delivery: &Delivery, tenant_policy: Option<&Policy>) -> Result<(), Refusal> {
+    async fn admit(
+        &self,
+        delivery: &Delivery,
+        tenant_policy: Option<&Policy>,
+    ) -> Result<(), Refusal> {
         // Before the policies: an unwanted event is ignored with a 200, not forbidden.
         self.events.check(delivery)?;
         // Before the receiver's, whose predicate should not see one tenant speak for another.

@@ -46,7 +46,12 @@ enum Fault {
 
 /// Settles a claim as if it had not been made.
 pub(super) fn give_back(ticket: Ticket) -> Settlement {
-    Settlement { ticket, next: Next::Retry(Duration::ZERO), error: None, counts: false }
+    Settlement {
+        ticket,
+        next: Next::Retry(Duration::ZERO),
+        error: None,
+        counts: false,
+    }
 }
 
 impl Runner {
@@ -61,27 +66,57 @@ impl Runner {
     where
         S: Service<Delivery, Error: Into<BoxError>>,
     {
-        let Job { ticket, key, attempt, payload, size, .. } = job;
+        let Job {
+            ticket,
+            key,
+            attempt,
+            payload,
+            size,
+            ..
+        } = job;
         let codec = self.inbox.0.codec.clone();
         let delivery = match offload(size as usize, move || codec.decode(&payload, key)).await {
             Ok(delivery) => delivery,
-            Err(cause) => return Ended { settlement: unreadable(ticket, cause), is_destination_up: None },
+            Err(cause) => {
+                return Ended {
+                    settlement: unreadable(ticket, cause),
+                    is_destination_up: None,
+                };
+            }
         };
-        delivery.facts().attempt.get_or_init(|| Attempt { number: attempt, ticket: Some(ticket) });
+        delivery.facts().attempt.get_or_init(|| Attempt {
+            number: attempt,
+            ticket: Some(ticket),
+        });
 
         let handle = async {
             let started = Instant::now();
             let Err(fault) = self.call(handler, delivery.clone(), cancel).await else {
                 telemetry::attempted(&delivery, "completed", None, started.elapsed());
-                let settlement = Settlement { ticket, next: Next::Complete, error: None, counts: true };
-                return Ended { settlement, is_destination_up: Some(true) };
+                let settlement = Settlement {
+                    ticket,
+                    next: Next::Complete,
+                    error: None,
+                    counts: true,
+                };
+                return Ended {
+                    settlement,
+                    is_destination_up: Some(true),
+                };
             };
             let (kind, error) = fault.describe();
-            let advice = if let Fault::Error(error) = &fault { Advice::of(&**error) } else { Advice::BACK_OFF };
-            let blames_destination = advice != Advice::GiveUp && !matches!(fault, Fault::Cancelled(_));
+            let advice = if let Fault::Error(error) = &fault {
+                Advice::of(&**error)
+            } else {
+                Advice::BACK_OFF
+            };
+            let blames_destination =
+                advice != Advice::GiveUp && !matches!(fault, Fault::Cancelled(_));
             let (next, counts) = match (fault, probe_penalty) {
                 (Fault::Cancelled(Cancel::Shutdown), _) => (Next::Retry(Duration::ZERO), false),
-                (_, Some(penalty)) if blames_destination => (Next::Retry(penalty.max(advice.least_delay())), false),
+                (_, Some(penalty)) if blames_destination => {
+                    (Next::Retry(penalty.max(advice.least_delay())), false)
+                }
                 _ => (self.retries.after(attempt, advice), true),
             };
             telemetry::attempted(
@@ -90,18 +125,33 @@ impl Runner {
                 Some((kind, &error)),
                 started.elapsed(),
             );
-            let settlement = Settlement { ticket, next, error: Some(error), counts };
-            Ended { settlement, is_destination_up: blames_destination.then_some(false) }
+            let settlement = Settlement {
+                ticket,
+                next,
+                error: Some(error),
+                counts,
+            };
+            Ended {
+                settlement,
+                is_destination_up: blames_destination.then_some(false),
+            }
         };
         handle.instrument(telemetry::attempt_span(&delivery)).await
     }
 
-    async fn call<S>(&self, mut handler: S, delivery: Delivery, cancel: oneshot::Receiver<Cancel>) -> Result<(), Fault>
+    async fn call<S>(
+        &self,
+        mut handler: S,
+        delivery: Delivery,
+        cancel: oneshot::Receiver<Cancel>,
+    ) -> Result<(), Fault>
     where
         S: Service<Delivery, Error: Into<BoxError>>,
     {
         let handling = async move {
-            std::future::poll_fn(|cx| handler.poll_ready(cx)).await.map_err(Into::into)?;
+            std::future::poll_fn(|cx| handler.poll_ready(cx))
+                .await
+                .map_err(Into::into)?;
             handler.call(delivery).await.map(drop).map_err(Into::into)
         };
         tokio::select! {
@@ -126,7 +176,9 @@ impl Fault {
             Self::Error(error) => ("error", one_line(&**error)),
             Self::Panic(text) => ("panic", format!("the handler panicked: {text}")),
             Self::Timeout => ("timeout", "the handler timed out".to_owned()),
-            Self::Cancelled(Cancel::LeaseLost) => ("lease", "the lease could not be renewed".to_owned()),
+            Self::Cancelled(Cancel::LeaseLost) => {
+                ("lease", "the lease could not be renewed".to_owned())
+            }
             Self::Cancelled(Cancel::Shutdown) => ("shutdown", "the worker shut down".to_owned()),
         }
     }
@@ -135,6 +187,15 @@ impl Fault {
 /// What this process cannot read, one with the right key or version can: it waits and loses no attempt.
 fn unreadable(ticket: Ticket, cause: Unreadable) -> Settlement {
     telemetry::outage("a stored delivery cannot be read", &cause.to_string());
-    let next = if cause == Unreadable::Damaged { Next::Dead } else { Next::Retry(Duration::from_secs(10)) };
-    Settlement { ticket, next, error: Some(cause.to_string()), counts: false }
+    let next = if cause == Unreadable::Damaged {
+        Next::Dead
+    } else {
+        Next::Retry(Duration::from_secs(10))
+    };
+    Settlement {
+        ticket,
+        next,
+        error: Some(cause.to_string()),
+        counts: false,
+    }
 }

@@ -20,17 +20,26 @@ pub struct CircuitBreaker {
 impl CircuitBreaker {
     /// Opens after 10 deliveries have failed in a row, and then probes every 5 seconds.
     pub fn new() -> Self {
-        Self { failures: 10, probe_every: Duration::from_secs(5) }
+        Self {
+            failures: 10,
+            probe_every: Duration::from_secs(5),
+        }
     }
 
     /// How many different deliveries must fail in a row. Permanent failures do not count.
     pub fn failures(self, deliveries: u32) -> Self {
-        Self { failures: deliveries, ..self }
+        Self {
+            failures: deliveries,
+            ..self
+        }
     }
 
     /// The pause between probes.
     pub fn probe_every(self, pause: Duration) -> Self {
-        Self { probe_every: pause, ..self }
+        Self {
+            probe_every: pause,
+            ..self
+        }
     }
 }
 
@@ -51,7 +60,12 @@ pub(super) struct Circuit {
 
 impl Circuit {
     pub(super) fn new(breaker: Option<CircuitBreaker>) -> Self {
-        Self { breaker, streak: 0, recently_failed: VecDeque::new(), next_probe: None }
+        Self {
+            breaker,
+            streak: 0,
+            recently_failed: VecDeque::new(),
+            next_probe: None,
+        }
     }
 
     /// While open, when the next probe may start.
@@ -61,7 +75,9 @@ impl Circuit {
 
     /// While open, how long a failed probe steps back so that others get their turn.
     pub(super) fn probe_penalty(&self) -> Option<Duration> {
-        self.next_probe.and(self.breaker).map(|breaker| breaker.probe_every.saturating_mul(breaker.failures.max(2)))
+        self.next_probe
+            .and(self.breaker)
+            .map(|breaker| breaker.probe_every.saturating_mul(breaker.failures.max(2)))
     }
 
     pub(super) fn succeeded(&mut self) {
@@ -80,10 +96,16 @@ impl Circuit {
             self.streak = self.streak.saturating_add(1);
         }
         if self.streak >= breaker.failures
-            && self.next_probe.replace(crate::runtime::after(breaker.probe_every)).is_none()
+            && self
+                .next_probe
+                .replace(crate::runtime::after(breaker.probe_every))
+                .is_none()
         {
             Metric::Circuit { is_open: true }.record();
-            tracing::warn!(failures = self.streak, "the circuit is open; probing with one delivery at a time");
+            tracing::warn!(
+                failures = self.streak,
+                "the circuit is open; probing with one delivery at a time"
+            );
         }
     }
 }

@@ -70,12 +70,14 @@ where
         for pattern in patterns {
             // Some senders' event names hold dots, so a pattern stands for both readings.
             let pattern = pattern.as_ref();
-            topics.push(Topic { event: pattern.to_owned(), action: None });
-            topics.extend(
-                pattern
-                    .split_once('.')
-                    .map(|(event, action)| Topic { event: event.to_owned(), action: Some(action.to_owned()) }),
-            );
+            topics.push(Topic {
+                event: pattern.to_owned(),
+                action: None,
+            });
+            topics.extend(pattern.split_once('.').map(|(event, action)| Topic {
+                event: event.to_owned(),
+                action: Some(action.to_owned()),
+            }));
         }
         self.pace.topics = Some(topics.into());
         self
@@ -92,7 +94,10 @@ where
 
     /// The wait doubles from `first` up to `longest`, and jitter adds up to a tenth. The default is 1 second to 1 hour.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        (self.runner.retries.first_delay, self.runner.retries.longest_delay) = (first, longest);
+        (
+            self.runner.retries.first_delay,
+            self.runner.retries.longest_delay,
+        ) = (first, longest);
         self
     }
 
@@ -142,7 +147,10 @@ where
                     .transpose()
                     .inspect_err(StoreError::report)
                     .ok();
-                tokio::time::sleep(retention.clamp(Duration::from_millis(100), Duration::from_secs(60))).await;
+                tokio::time::sleep(
+                    retention.clamp(Duration::from_millis(100), Duration::from_secs(60)),
+                )
+                .await;
             }
         };
         tokio::select! {
@@ -154,7 +162,9 @@ where
     /// Works until nothing is running and nothing is due, for tests. It does not wait for retries;
     /// with a [`backoff`](Self::backoff) of zero they are due at once.
     pub async fn drain(self) -> Result<Drained, StoreError> {
-        self.dispatcher().run(None::<std::future::Pending<()>>).await
+        self.dispatcher()
+            .run(None::<std::future::Pending<()>>)
+            .await
     }
 
     fn dispatcher(self) -> Dispatcher<S> {

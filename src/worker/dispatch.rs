@@ -17,7 +17,9 @@ use super::breaker::{Circuit, CircuitBreaker};
 use crate::delivery::Delivery;
 use crate::error::BoxError;
 use crate::runtime::{after, renewal_period};
-use crate::store::{InboxStore, Job, JobRequest, Next, Settlement, State, StoreError, Ticket, Topic, timed};
+use crate::store::{
+    InboxStore, Job, JobRequest, Next, Settlement, State, StoreError, Ticket, Topic, timed,
+};
 
 /// What [`Worker::drain`](super::Worker::drain) did.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -97,23 +99,33 @@ where
     }
 
     /// Without `shutdown` it drains: it returns when idle, or at the first store error.
-    pub(super) async fn run(mut self, shutdown: Option<impl Future>) -> Result<Drained, StoreError> {
+    pub(super) async fn run(
+        mut self,
+        shutdown: Option<impl Future>,
+    ) -> Result<Drained, StoreError> {
         let is_draining = shutdown.is_none();
         let mut shutdown = pin!(shutdown.map_or_else(Fuse::terminated, |shutdown| shutdown.fuse()));
         let mut wakeups = self.runner.inbox.0.store.wakeups();
         let (mut claim, mut settle, mut renew): (Call<_, _>, Call<_, _>, Call<_, _>) =
             (Fuse::terminated(), Fuse::terminated(), Fuse::terminated());
-        let (mut next_poll, mut next_renewal) = (Instant::now(), after(renewal_period(self.pace.lease)));
+        let (mut next_poll, mut next_renewal) =
+            (Instant::now(), after(renewal_period(self.pace.lease)));
         let mut timer = pin!(sleep_until(next_poll));
 
         loop {
-            if settle.is_terminated() && !self.unsettled.is_empty() && self.store_rests_until.is_none() {
+            if settle.is_terminated()
+                && !self.unsettled.is_empty()
+                && self.store_rests_until.is_none()
+            {
                 settle = self.settle();
             }
             if claim.is_terminated() && self.may_be_work && self.room() > 0 {
                 claim = self.claim();
             }
-            if claim.is_terminated() && self.held.is_empty() && (is_draining || self.grace_ends.is_some()) {
+            if claim.is_terminated()
+                && self.held.is_empty()
+                && (is_draining || self.grace_ends.is_some())
+            {
                 return Ok(self.tally);
             }
 
@@ -158,8 +170,9 @@ where
             };
 
             if let Err(error) = result {
-                let is_out_of_time =
-                    self.grace_ends.is_some_and(|grace_ends| grace_ends <= Instant::now() && self.tasks.is_empty());
+                let is_out_of_time = self.grace_ends.is_some_and(|grace_ends| {
+                    grace_ends <= Instant::now() && self.tasks.is_empty()
+                });
                 if is_draining || is_out_of_time {
                     return Err(error);
                 }
@@ -184,21 +197,32 @@ where
             0
         } else if is_alone {
             u32::from(
-                self.held.is_empty() && self.circuit.next_probe().is_none_or(|probe_at| probe_at <= Instant::now()),
+                self.held.is_empty()
+                    && self
+                        .circuit
+                        .next_probe()
+                        .is_none_or(|probe_at| probe_at <= Instant::now()),
             )
         } else {
             self.pace.concurrency - self.tasks.len() as u32
         }
     }
 
-    fn call<About, Answer, F>(&self, about: About, call: impl FnOnce(Arc<dyn InboxStore>) -> F) -> Call<About, Answer>
+    fn call<About, Answer, F>(
+        &self,
+        about: About,
+        call: impl FnOnce(Arc<dyn InboxStore>) -> F,
+    ) -> Call<About, Answer>
     where
         About: Send + 'static,
         Answer: Send + 'static,
         F: Future<Output = Result<Answer, StoreError>> + Send + 'static,
     {
         let inbox = &self.runner.inbox.0;
-        timed(inbox.store_timeout, call(inbox.store.clone())).map(|answer| (about, answer)).boxed().fuse()
+        timed(inbox.store_timeout, call(inbox.store.clone()))
+            .map(|answer| (about, answer))
+            .boxed()
+            .fuse()
     }
 
     fn claim(&mut self) -> Call<(u32, Instant), Vec<Job>> {
@@ -211,7 +235,9 @@ where
             lease: self.pace.lease,
         };
         // Our clock starts before the store's, so we give up a lease no later than the store does.
-        self.call((request.limit, after(request.lease)), |store| async move { store.claim(&request).await })
+        self.call((request.limit, after(request.lease)), |store| async move {
+            store.claim(&request).await
+        })
     }
 
     fn start(&mut self, (asked, lease_ends): (u32, Instant), jobs: Vec<Job>) {
@@ -220,14 +246,29 @@ where
         self.is_isolating = false;
         self.gathers_until = (jobs.len() > 1).then(|| after(Duration::from_millis(1)));
         for job in jobs {
-            let mut held = Held { lease_ends, size: 0, cancel: None };
+            let mut held = Held {
+                lease_ends,
+                size: 0,
+                cancel: None,
+            };
             let ticket = job.ticket;
             self.is_isolating |= retries.suspects(&job) && !retries.convicts(&job);
             if job.is_completed {
-                self.unsettled.push(Settlement { ticket, next: Next::Complete, error: None, counts: true });
+                self.unsettled.push(Settlement {
+                    ticket,
+                    next: Next::Complete,
+                    error: None,
+                    counts: true,
+                });
             } else if retries.convicts(&job) {
                 let error = "the process died or stalled during each of the last attempts";
-                tracing::error!(entry = ticket.entry, outcome = "dead", error_kind = "crash", error, "handled");
+                tracing::error!(
+                    entry = ticket.entry,
+                    outcome = "dead",
+                    error_kind = "crash",
+                    error,
+                    "handled"
+                );
                 self.unsettled.push(Settlement {
                     ticket,
                     next: Next::Dead,
@@ -240,16 +281,29 @@ where
                 let (cancel, cancelled) = oneshot::channel();
                 (held.size, held.cancel) = (job.size, Some(cancel));
                 self.running_bytes += job.size;
-                let (runner, handler, penalty) =
-                    (self.runner.clone(), self.handler.clone(), self.circuit.probe_penalty());
-                self.tasks.spawn(async move { runner.run(handler, job, penalty, cancelled).await });
+                let (runner, handler, penalty) = (
+                    self.runner.clone(),
+                    self.handler.clone(),
+                    self.circuit.probe_penalty(),
+                );
+                self.tasks
+                    .spawn(async move { runner.run(handler, job, penalty, cancelled).await });
             }
             self.held.insert(ticket, held);
         }
     }
 
-    fn ended(&mut self, Ended { settlement, is_destination_up }: Ended) {
-        self.running_bytes -= self.held.get(&settlement.ticket).map_or(0, |held| held.size);
+    fn ended(
+        &mut self,
+        Ended {
+            settlement,
+            is_destination_up,
+        }: Ended,
+    ) {
+        self.running_bytes -= self
+            .held
+            .get(&settlement.ticket)
+            .map_or(0, |held| held.size);
         match is_destination_up {
             Some(true) => self.circuit.succeeded(),
             Some(false) => self.circuit.failed(settlement.ticket.entry),
@@ -259,9 +313,13 @@ where
     }
 
     fn settle(&mut self) -> Call<Arc<[Settlement]>, Vec<Option<State>>> {
-        let (settlements, keep): (Arc<[_]>, _) =
-            (std::mem::take(&mut self.unsettled).into(), self.runner.inbox.0.keep_payloads);
-        self.call(settlements.clone(), |store| async move { store.settle(&settlements, keep).await })
+        let (settlements, keep): (Arc<[_]>, _) = (
+            std::mem::take(&mut self.unsettled).into(),
+            self.runner.inbox.0.keep_payloads,
+        );
+        self.call(settlements.clone(), |store| async move {
+            store.settle(&settlements, keep).await
+        })
     }
 
     fn settled(
@@ -288,8 +346,11 @@ where
     }
 
     fn renew(&self) -> Call<(Arc<[Ticket]>, Instant), Vec<bool>> {
-        let (tickets, lease): (Arc<[_]>, _) = (self.held.keys().copied().collect(), self.pace.lease);
-        self.call((tickets.clone(), after(lease)), |store| async move { store.renew(&tickets, lease).await })
+        let (tickets, lease): (Arc<[_]>, _) =
+            (self.held.keys().copied().collect(), self.pace.lease);
+        self.call((tickets.clone(), after(lease)), |store| async move {
+            store.renew(&tickets, lease).await
+        })
     }
 
     fn renewed(&mut self, (tickets, lease_ends): (Arc<[Ticket]>, Instant), are_good: Vec<bool>) {
@@ -313,10 +374,19 @@ where
                 held.cancel(Cancel::LeaseLost);
             }
         }
-        let others = [self.gathers_until, self.store_rests_until, self.grace_ends, self.circuit.next_probe()]
-            .into_iter()
-            .flatten();
-        self.held.values().map(|held| held.lease_ends).chain(others).filter(move |&deadline| deadline > now)
+        let others = [
+            self.gathers_until,
+            self.store_rests_until,
+            self.grace_ends,
+            self.circuit.next_probe(),
+        ]
+        .into_iter()
+        .flatten();
+        self.held
+            .values()
+            .map(|held| held.lease_ends)
+            .chain(others)
+            .filter(move |&deadline| deadline > now)
     }
 }
 

@@ -36,17 +36,26 @@ pub(super) enum Advice {
 impl Failure {
     /// No retry can help: the delivery becomes a dead letter at once.
     pub fn permanent(cause: impl Into<BoxError>) -> Self {
-        Self(Advised { advice: Advice::GiveUp, cause: cause.into() })
+        Self(Advised {
+            advice: Advice::GiveUp,
+            cause: cause.into(),
+        })
     }
 
     /// Retry after `delay` instead of the backoff. The attempt still counts.
     pub fn retry_after(delay: Duration, cause: impl Into<BoxError>) -> Self {
-        Self(Advised { advice: Advice::RetryAfter(delay), cause: cause.into() })
+        Self(Advised {
+            advice: Advice::RetryAfter(delay),
+            cause: cause.into(),
+        })
     }
 
     #[cfg(feature = "forward")]
     pub(crate) fn retry_no_sooner_than(delay: Duration, cause: impl Into<BoxError>) -> Self {
-        Self(Advised { advice: Advice::RetryNoSoonerThan(delay), cause: cause.into() })
+        Self(Advised {
+            advice: Advice::RetryNoSoonerThan(delay),
+            cause: cause.into(),
+        })
     }
 }
 
@@ -61,7 +70,9 @@ impl Advice {
     }
 
     pub(super) fn of(error: &(dyn Error + 'static)) -> Self {
-        chain(error).find_map(|cause| cause.downcast_ref::<Advised>()).map_or(Self::BACK_OFF, |advised| advised.advice)
+        chain(error)
+            .find_map(|cause| cause.downcast_ref::<Advised>())
+            .map_or(Self::BACK_OFF, |advised| advised.advice)
     }
 }
 

@@ -45,7 +45,14 @@ impl Forward {
     /// Signs with the first of `secrets`. An `https` URL is checked against the system's roots.
     pub fn new(url: &str, secrets: Secrets) -> Result<Self, ConfigError> {
         let (client, uri) = Client::new(url)?;
-        Ok(Self { destination: Arc::new(Destination { client, uri, secrets }), timeout: Duration::from_secs(30) })
+        Ok(Self {
+            destination: Arc::new(Destination {
+                client,
+                uri,
+                secrets,
+            }),
+            timeout: Duration::from_secs(30),
+        })
     }
 
     /// How long to wait for an answer, connecting included. The default is 30 seconds.
@@ -54,12 +61,25 @@ impl Forward {
     }
 
     async fn post(self, delivery: Delivery) -> Result<(), BoxError> {
-        let Destination { client, uri, secrets } = &*self.destination;
+        let Destination {
+            client,
+            uri,
+            secrets,
+        } = &*self.destination;
         let mut request = Request::post(uri).body(delivery.payload().clone().into())?;
-        *request.headers_mut() =
-            delivery.provider().sign(secrets, delivery.id(), delivery.event(), delivery.payload())?;
-        request.headers_mut().extend(delivery.facts().headers.iter().cloned());
-        request.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+        *request.headers_mut() = delivery.provider().sign(
+            secrets,
+            delivery.id(),
+            delivery.event(),
+            delivery.payload(),
+        )?;
+        request
+            .headers_mut()
+            .extend(delivery.facts().headers.iter().cloned());
+        request.headers_mut().insert(
+            CONTENT_TYPE,
+            const { HeaderValue::from_static("application/json") },
+        );
 
         // The body is read only so that the connection can be used again.
         let response = client.send(request, self.timeout, 64 << 10).await?;
@@ -67,7 +87,11 @@ impl Forward {
             return Ok(());
         }
         let cause = format!("the destination answered {}", response.status());
-        Err(Failure::retry_no_sooner_than(retry_after(response.headers()).unwrap_or_default(), cause).into())
+        Err(Failure::retry_no_sooner_than(
+            retry_after(response.headers()).unwrap_or_default(),
+            cause,
+        )
+        .into())
     }
 }
 
@@ -88,6 +112,8 @@ impl Service<Delivery> for Forward {
 impl fmt::Debug for Forward {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The path and query can hold a token.
-        f.debug_struct("Forward").field("host", &self.destination.uri.host()).finish_non_exhaustive()
+        f.debug_struct("Forward")
+            .field("host", &self.destination.uri.host())
+            .finish_non_exhaustive()
     }
 }

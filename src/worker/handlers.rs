@@ -60,15 +60,26 @@ impl Handlers {
     ///
     /// # Panics
     /// When the pattern has a route already.
-    pub fn on<T, F, E>(self, pattern: &str, handler: impl Fn(Delivery, T) -> F + Send + Sync + 'static) -> Self
+    pub fn on<T, F, E>(
+        self,
+        pattern: &str,
+        handler: impl Fn(Delivery, T) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         T: DeserializeOwned,
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
         self.on_raw(pattern, move |delivery| {
-            let handling = delivery.json().map(|payload| handler(delivery.clone(), payload));
-            async move { handling.map_err(Failure::permanent)?.await.map_err(Into::<BoxError>::into) }
+            let handling = delivery
+                .json()
+                .map(|payload| handler(delivery.clone(), payload));
+            async move {
+                handling
+                    .map_err(Failure::permanent)?
+                    .await
+                    .map_err(Into::<BoxError>::into)
+            }
         })
     }
 
@@ -76,13 +87,20 @@ impl Handlers {
     ///
     /// # Panics
     /// When the pattern has a route already.
-    pub fn on_raw<F, E>(mut self, pattern: &str, handler: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Self
+    pub fn on_raw<F, E>(
+        mut self,
+        pattern: &str,
+        handler: impl Fn(Delivery) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
         let routes = Arc::make_mut(&mut self.routes);
-        assert!(routes.iter().all(|(taken, _)| taken != pattern), "`{pattern}` has two handlers");
+        assert!(
+            routes.iter().all(|(taken, _)| taken != pattern),
+            "`{pattern}` has two handlers"
+        );
         routes.push((pattern.to_owned(), boxed(handler)));
         // Longest first, so that the first match is the most specific.
         routes.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.len()));
@@ -94,12 +112,18 @@ impl Handlers {
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        Self { otherwise: Some(boxed(handler)), ..self }
+        Self {
+            otherwise: Some(boxed(handler)),
+            ..self
+        }
     }
 
     /// The patterns that have routes, for the receiver's or a worker's `events`.
     pub fn events(&self) -> Vec<String> {
-        self.routes.iter().map(|(pattern, _)| pattern.clone()).collect()
+        self.routes
+            .iter()
+            .map(|(pattern, _)| pattern.clone())
+            .collect()
     }
 }
 
@@ -124,10 +148,16 @@ impl Service<Delivery> for Handlers {
     }
 
     fn call(&mut self, delivery: Delivery) -> Handled {
-        let route = self.routes.iter().find(|(pattern, _)| delivery.is(pattern)).map(|(_, handler)| handler);
+        let route = self
+            .routes
+            .iter()
+            .find(|(pattern, _)| delivery.is(pattern))
+            .map(|(_, handler)| handler);
         match route.or(self.otherwise.as_ref()) {
             Some(handler) => handler(delivery),
-            None => Box::pin(async { Err(Failure::permanent("no handler for this event and action").into()) }),
+            None => Box::pin(async {
+                Err(Failure::permanent("no handler for this event and action").into())
+            }),
         }
     }
 }

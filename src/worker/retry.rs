@@ -15,7 +15,11 @@ pub(super) struct Retries {
 impl Default for Retries {
     /// About 13 hours in all, which outlasts a night's outage.
     fn default() -> Self {
-        Self { max_attempts: 25, first_delay: Duration::from_secs(1), longest_delay: Duration::from_secs(3600) }
+        Self {
+            max_attempts: 25,
+            first_delay: Duration::from_secs(1),
+            longest_delay: Duration::from_secs(3600),
+        }
     }
 }
 
@@ -31,15 +35,18 @@ impl Retries {
 
     /// Jitter only lengthens a wait, so the total never falls short of what the settings promise.
     fn backoff(&self, attempt: u32) -> Duration {
-        let delay =
-            self.first_delay.saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1))).min(self.longest_delay);
+        let delay = self
+            .first_delay
+            .saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1)))
+            .min(self.longest_delay);
         delay.saturating_add((delay / 10).mul_f64(fastrand::f64()))
     }
 
     /// Whether this delivery may be what keeps killing the process. A crash cannot be pinned on one
     /// of several running deliveries, so a suspect runs alone.
     pub(super) fn suspects(&self, job: &Job) -> bool {
-        !job.is_completed && (job.crashes >= 2 || (job.crashes == 1 && job.attempt >= self.max_attempts))
+        !job.is_completed
+            && (job.crashes >= 2 || (job.crashes == 1 && job.attempt >= self.max_attempts))
     }
 
     /// Whether its last attempt was as a suspect, and took the process down with nobody else to blame.

@@ -5,14 +5,25 @@ use crate::support::*;
 #[tokio::test]
 async fn it_prints_one_line_for_each_allowed_first_delivery() {
     let dir = scratch();
-    for (store, accepted) in [("--dedupe memory", 200), ("--dedupe sqlite:inline.db", 200), ("", 202)] {
+    for (store, accepted) in [
+        ("--dedupe memory", 200),
+        ("--dedupe sqlite:inline.db", 200),
+        ("", 202),
+    ] {
         let mut server = Process::listening(
-            cli(dir.path(), &format!("serve {store} --events push,issues.opened")).env("WEBHOOK_REPOS", "Acme/App1, 2"),
+            cli(
+                dir.path(),
+                &format!("serve {store} --events push,issues.opened"),
+            )
+            .env("WEBHOOK_REPOS", "Acme/App1, 2"),
         )
         .await;
         let (http, h2) = (Http::new(), Http::version(2));
         assert_eq!(
-            (http.get(server.addr, "/healthz").await.status, http.get(server.addr, "/webhook").await.status),
+            (
+                http.get(server.addr, "/healthz").await.status,
+                http.get(server.addr, "/webhook").await.status
+            ),
             (200, 405)
         );
         for (delivery, expected) in [
@@ -27,7 +38,11 @@ async fn it_prints_one_line_for_each_allowed_first_delivery() {
         eventually(async || server.handled().len() == 2).await;
         server.terminate().await;
         let first = json!({"id": "id-1", "event": "push", "action": null, "repository": "acme/app1", "bytes": push(1).delivery().payload().len()});
-        assert!(server.handled().len() == 2 && json_lines(&server.stdout()).contains(&first), "{}", server.stdout());
+        assert!(
+            server.handled().len() == 2 && json_lines(&server.stdout()).contains(&first),
+            "{}",
+            server.stdout()
+        );
     }
     assert!(dir.path().join("webhooks.db").exists());
 }
@@ -35,19 +50,39 @@ async fn it_prints_one_line_for_each_allowed_first_delivery() {
 #[tokio::test]
 async fn sigterm_lets_a_running_delivery_finish_even_when_its_sender_hung_up() {
     for store in ["--dedupe", "--inbox"] {
-        let (dir, calls, release) = (scratch(), Seen::default(), Arc::new(tokio::sync::Notify::new()));
-        let (seen, released, theirs) = (calls.clone(), release.clone(), Secrets::new("theirs").unwrap());
-        let slow =
-            axum::routing::post(async move |delivery: Delivery| (seen.note(&delivery), released.notified().await).1);
+        let (dir, calls, release) = (
+            scratch(),
+            Seen::default(),
+            Arc::new(tokio::sync::Notify::new()),
+        );
+        let (seen, released, theirs) = (
+            calls.clone(),
+            release.clone(),
+            Secrets::new("theirs").unwrap(),
+        );
+        let slow = axum::routing::post(async move |delivery: Delivery| {
+            (seen.note(&delivery), released.notified().await).1
+        });
         let destination = serve(
-            axum::Router::new()
-                .route("/", slow.route_layer(Webhook::github(theirs).all_events().without_dedupe().build().unwrap())),
+            axum::Router::new().route(
+                "/",
+                slow.route_layer(
+                    Webhook::github(theirs)
+                        .all_events()
+                        .without_dedupe()
+                        .build()
+                        .unwrap(),
+                ),
+            ),
         )
         .await;
         let start = async || {
             Process::listening(
-                cli(dir.path(), &format!("serve {store} sqlite:x.db --forward http://{destination}/"))
-                    .env("FORWARD_SECRET", "theirs"),
+                cli(
+                    dir.path(),
+                    &format!("serve {store} sqlite:x.db --forward http://{destination}/"),
+                )
+                .env("FORWARD_SECRET", "theirs"),
             )
             .await
         };
@@ -57,9 +92,18 @@ async fn sigterm_lets_a_running_delivery_finish_even_when_its_sender_hung_up() {
         let sender = tokio::spawn(async move { Http::new().deliver(addr, &push(1)).await });
         eventually(async || calls.count() == 1).await;
         sender.abort();
-        tokio::join!(server.terminate(), async { (sleep(ms(300)).await, release.notify_one()) });
+        tokio::join!(server.terminate(), async {
+            (sleep(ms(300)).await, release.notify_one())
+        });
         let server = start().await;
-        assert!(Http::new().deliver(server.addr, &push(1)).await.text.starts_with("duplicate"), "{store}");
+        assert!(
+            Http::new()
+                .deliver(server.addr, &push(1))
+                .await
+                .text
+                .starts_with("duplicate"),
+            "{store}"
+        );
     }
 }
 
@@ -73,14 +117,26 @@ async fn one_process_serves_several_senders_into_one_inbox() {
     )
     .await;
     let send = async |arguments: &str, secret: &str| {
-        run(cli(dir.path(), &format!("send http://{}/webhook{arguments}", server.addr)).env("WEBHOOK_SECRET", secret))
-            .await
+        run(cli(
+            dir.path(),
+            &format!("send http://{}/webhook{arguments}", server.addr),
+        )
+        .env("WEBHOOK_SECRET", secret))
+        .await
     };
     send("/github --event push --id a", "g").await.ok();
-    send("/stripe --provider stripe --event invoice.paid --id b", "s").await.ok();
-    send("/stripe --provider stripe --event invoice.paid", "g").await.fails_with("401");
+    send("/stripe --provider stripe --event invoice.paid --id b", "s")
+        .await
+        .ok();
+    send("/stripe --provider stripe --event invoice.paid", "g")
+        .await
+        .fails_with("401");
     eventually(async || server.handled().len() == 2).await;
-    assert!(server.stdout().contains(r#""id":"b","event":"invoice.paid""#));
+    assert!(
+        server
+            .stdout()
+            .contains(r#""id":"b","event":"invoice.paid""#)
+    );
 }
 
 #[tokio::test]
@@ -94,10 +150,15 @@ async fn the_guards_have_flags() {
     assert_eq!(http.deliver(server.addr, &push(0)).await.status, 403);
     for (number, expected) in [(1, 200), (2, 429)] {
         assert_eq!(
-            http.try_send(server.addr, push(number).signed(&secrets()).with("x-forwarded-for", "192.0.2.1"))
-                .await
-                .unwrap()
-                .status,
+            http.try_send(
+                server.addr,
+                push(number)
+                    .signed(&secrets())
+                    .with("x-forwarded-for", "192.0.2.1")
+            )
+            .await
+            .unwrap()
+            .status,
             expected
         );
     }
@@ -112,12 +173,24 @@ async fn what_cannot_work_is_refused_with_a_one_line_cause() {
         ("--dedupe mysql://user:hunter2@host", "bad store URL"),
         ("--inbox memory", "must be durable"),
         ("--provider nobody", "unknown provider"),
-        ("--events installation --repos acme/app", "would deny every delivery"),
+        (
+            "--events installation --repos acme/app",
+            "would deny every delivery",
+        ),
         ("--provider stripe --repos acme/app", "names no repository"),
         ("--addr nonsense", "cannot listen"),
-        (&format!("--inbox postgres://user:hunter2@{nobody}/db"), "--name is required"),
-        (&format!("--name x --inbox postgres://user:hunter2@{nobody}/db"), "refused"),
-        (&format!("--name x --dedupe redis://user:hunter2@{nobody}"), "refused"),
+        (
+            &format!("--inbox postgres://user:hunter2@{nobody}/db"),
+            "--name is required",
+        ),
+        (
+            &format!("--name x --inbox postgres://user:hunter2@{nobody}/db"),
+            "refused",
+        ),
+        (
+            &format!("--name x --dedupe redis://user:hunter2@{nobody}"),
+            "refused",
+        ),
     ] {
         assert!(
             !run(&mut cli(dir.path(), &format!("serve {arguments}")))
@@ -128,20 +201,37 @@ async fn what_cannot_work_is_refused_with_a_one_line_cause() {
         );
     }
     for secret in ["", "  ", "good,"] {
-        run(cli(dir.path(), "serve").env("WEBHOOK_SECRET", secret)).await.fails_with("blank");
+        run(cli(dir.path(), "serve").env("WEBHOOK_SECRET", secret))
+            .await
+            .fails_with("blank");
     }
-    run(cli(dir.path(), "serve").env_remove("WEBHOOK_SECRET")).await.fails_with("no secret");
-    for arguments in
-        ["--dedupe memory --inbox sqlite:x", "--dedupe memory --max-attempts 3", "--lease 0s", "--secret x"]
-    {
-        assert_eq!(run(&mut cli(dir.path(), &format!("serve {arguments}"))).await.code, 2, "{arguments}");
+    run(cli(dir.path(), "serve").env_remove("WEBHOOK_SECRET"))
+        .await
+        .fails_with("no secret");
+    for arguments in [
+        "--dedupe memory --inbox sqlite:x",
+        "--dedupe memory --max-attempts 3",
+        "--lease 0s",
+        "--secret x",
+    ] {
+        assert_eq!(
+            run(&mut cli(dir.path(), &format!("serve {arguments}")))
+                .await
+                .code,
+            2,
+            "{arguments}"
+        );
     }
 }
 
 #[cfg(target_os = "linux")]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hundred_stalled_24_mb_forgeries_take_under_400_mb_and_starve_nobody() {
-    let (dir, http, body) = (scratch(), Http::new(), Bytes::from(vec![b' '; 24_000_000 - 1]));
+    let (dir, http, body) = (
+        scratch(),
+        Http::new(),
+        Bytes::from(vec![b' '; 24_000_000 - 1]),
+    );
     let server = Process::listening(&mut cli(dir.path(), "serve --dedupe memory")).await;
     let upload = |_| {
         let (addr, body) = (server.addr, body.clone());
@@ -161,7 +251,18 @@ async fn a_hundred_stalled_24_mb_forgeries_take_under_400_mb_and_starve_nobody()
     })
     .await;
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    let peak_kb: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-    println!("peak {} MB; {number} deliveries meanwhile, the slowest in {slowest:?}", peak_kb * 1024 / 1_000_000);
+    let peak_kb: u64 = status
+        .split("VmHWM:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    println!(
+        "peak {} MB; {number} deliveries meanwhile, the slowest in {slowest:?}",
+        peak_kb * 1024 / 1_000_000
+    );
     assert!((50_000..390_000).contains(&peak_kb), "{peak_kb} kB");
 }

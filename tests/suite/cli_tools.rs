@@ -18,26 +18,31 @@ async fn every_subcommand_has_help_that_names_its_exit_codes_and_no_variables_va
         "inbox discard",
         "inbox prune",
     ] {
-        let help =
-            run(cli(dir.path(), &format!("{command} --help")).env("WEBHOOK_INBOX", "postgres://user:hunter2@host"))
-                .await
-                .ok();
-        assert!(help.contains("Usage:") && help.contains("Exit codes") && !help.contains("hunter2"), "{help}");
+        let help = run(cli(dir.path(), &format!("{command} --help"))
+            .env("WEBHOOK_INBOX", "postgres://user:hunter2@host"))
+        .await
+        .ok();
+        assert!(
+            help.contains("Usage:") && help.contains("Exit codes") && !help.contains("hunter2"),
+            "{help}"
+        );
     }
 }
 
 #[tokio::test]
 async fn secrets_are_long_and_new_each_time() {
     let dir = scratch();
-    let (one, other) = (run(&mut cli(dir.path(), "secret")).await.ok(), run(&mut cli(dir.path(), "secret")).await.ok());
+    let (one, other) = (
+        run(&mut cli(dir.path(), "secret")).await.ok(),
+        run(&mut cli(dir.path(), "secret")).await.ok(),
+    );
     assert!(one.len() == 65 && one != other);
 }
 
 #[tokio::test]
 async fn send_signs_its_samples_as_every_provider() {
     let dir = scratch();
-    let hmac =
-        "hmac --signature-header x-sig --signature-encoding base64 --id-from field:id --event-from header:x-event";
+    let hmac = "hmac --signature-header x-sig --signature-encoding base64 --id-from field:id --event-from header:x-event";
     for (provider, events, rules) in [
         (
             "github",
@@ -48,7 +53,11 @@ async fn send_signs_its_samples_as_every_provider() {
         ("forgejo", "push", "--repos 1296269"),
         ("gitlab", "push merge_request.open", "--repos acme/app"),
         ("bitbucket-cloud", "repo:push", "--repos acme/app"),
-        ("bitbucket-data-center", "repo:refs_changed", "--repos acme/app"),
+        (
+            "bitbucket-data-center",
+            "repo:refs_changed",
+            "--repos acme/app",
+        ),
         ("standard-webhooks", "user.created", ""),
         ("svix", "user.created", ""),
         ("stripe", "invoice.paid", ""),
@@ -67,12 +76,21 @@ async fn send_signs_its_samples_as_every_provider() {
         )))
         .await;
         for event in events.split(' ').chain(events.split(' ').take(1)) {
-            let form = if matches!(provider, "github" | "gitea") { "--form" } else { "" };
-            let replies =
-                run(&mut command(format!("send http://{}/webhook --event {event} --repeat 2 {form}", server.addr)))
-                    .await
-                    .ok();
-            assert!(replies.starts_with("200 processed: handled\n200 duplicate"), "{provider} {event}: {replies}");
+            let form = if matches!(provider, "github" | "gitea") {
+                "--form"
+            } else {
+                ""
+            };
+            let replies = run(&mut command(format!(
+                "send http://{}/webhook --event {event} --repeat 2 {form}",
+                server.addr
+            )))
+            .await
+            .ok();
+            assert!(
+                replies.starts_with("200 processed: handled\n200 duplicate"),
+                "{provider} {event}: {replies}"
+            );
         }
     }
 }
@@ -82,9 +100,12 @@ async fn send_posts_a_file_byte_for_byte_and_names_what_goes_wrong() {
     let (dir, app, (_socket, nobody)) = (scratch(), App::new(github()), refusing_port());
     let addr = serve(axum::Router::new().route_service("/webhook", app.service.clone())).await;
     std::fs::write(dir.path().join("body.json"), "{ \"a\": 1 }\r\n").unwrap();
-    run(&mut cli(dir.path(), &format!("send http://{addr}/webhook --event custom --file body.json --id mine")))
-        .await
-        .ok();
+    run(&mut cli(
+        dir.path(),
+        &format!("send http://{addr}/webhook --event custom --file body.json --id mine"),
+    ))
+    .await
+    .ok();
     assert_eq!(
         (app.seen.ids(), app.seen.all()[0].raw_body()),
         (vec!["mine".to_owned()], &Bytes::from("{ \"a\": 1 }\r\n"))
@@ -95,7 +116,12 @@ async fn send_posts_a_file_byte_for_byte_and_names_what_goes_wrong() {
         (format!("http://{nobody}/"), "refused"),
         (format!("http://{addr}/none"), "404"),
     ] {
-        run(&mut cli(dir.path(), &format!("send --event push {arguments}"))).await.fails_with(cause);
+        run(&mut cli(
+            dir.path(),
+            &format!("send --event push {arguments}"),
+        ))
+        .await
+        .fails_with(cause);
     }
 }
 
@@ -104,34 +130,69 @@ async fn verify_names_the_likely_cause_of_a_mismatch() {
     const BODY: &str = r#"{"z":"a b \" c","a":[1.0,2]}"#;
     let dir = scratch();
     let signature = |delivery: TestDelivery, secret: &str| {
-        delivery.signed(&Secrets::new(secret).unwrap()).headers()["x-hub-signature-256"].to_str().unwrap().to_owned()
+        delivery.signed(&Secrets::new(secret).unwrap()).headers()["x-hub-signature-256"]
+            .to_str()
+            .unwrap()
+            .to_owned()
     };
     let verify = async |body: &str, arguments: String| {
         std::fs::write(dir.path().join("body"), body).unwrap();
-        run(&mut cli(dir.path(), &format!("verify --file body {arguments}"))).await
+        run(&mut cli(
+            dir.path(),
+            &format!("verify --file body {arguments}"),
+        ))
+        .await
     };
-    let (json, pretty) = (TestDelivery::new("push", BODY), "{\n  \"z\": \"a b \\\" c\",\n  \"a\": [ 1.0, 2 ]\n}\n");
+    let (json, pretty) = (
+        TestDelivery::new("push", BODY),
+        "{\n  \"z\": \"a b \\\" c\",\n  \"a\": [ 1.0, 2 ]\n}\n",
+    );
     let right = signature(json.clone(), SECRET);
     assert_eq!(
         verify(BODY, format!("--signature {right}")).await.ok(),
         "valid: signed with the secret WEBHOOK_SECRET\n"
     );
     for (body, signature, cause) in [
-        (&*format!("{BODY}\r\n"), right.clone(), "body has a trailing newline"),
-        (BODY, signature(json.clone(), &format!("{SECRET}\n")), "secret has a trailing newline"),
+        (
+            &*format!("{BODY}\r\n"),
+            right.clone(),
+            "body has a trailing newline",
+        ),
+        (
+            BODY,
+            signature(json.clone(), &format!("{SECRET}\n")),
+            "secret has a trailing newline",
+        ),
         (BODY, format!("sha1={}", "a".repeat(40)), "SHA-1"),
         (BODY, right[7..].to_owned(), "prefix"),
         (BODY, right[..60].to_owned(), "malformed"),
         (pretty, right.clone(), "JSON was reformatted"),
         (BODY, signature(json.clone().form(), SECRET), "decoded JSON"),
-        (BODY, signature(json.clone(), "another"), "the secret is another one"),
+        (
+            BODY,
+            signature(json.clone(), "another"),
+            "the secret is another one",
+        ),
     ] {
-        verify(body, format!("--signature {signature}")).await.fails_with(cause);
+        verify(body, format!("--signature {signature}"))
+            .await
+            .fails_with(cause);
     }
-    run(&mut cli(dir.path(), "verify --signature x --file none")).await.fails_with("cannot read none");
+    run(&mut cli(dir.path(), "verify --signature x --file none"))
+        .await
+        .fails_with("cannot read none");
 
-    let slack = json.provider(Provider::slack().clock(|| std::time::UNIX_EPOCH + HOUR)).signed(&secrets());
-    let arguments = format!("--provider slack --signature {}", slack.headers()["x-slack-signature"].to_str().unwrap());
-    verify(BODY, arguments.clone()).await.fails_with("pass --timestamp");
-    verify(BODY, format!("{arguments} --timestamp 3600")).await.ok();
+    let slack = json
+        .provider(Provider::slack().clock(|| std::time::UNIX_EPOCH + HOUR))
+        .signed(&secrets());
+    let arguments = format!(
+        "--provider slack --signature {}",
+        slack.headers()["x-slack-signature"].to_str().unwrap()
+    );
+    verify(BODY, arguments.clone())
+        .await
+        .fails_with("pass --timestamp");
+    verify(BODY, format!("{arguments} --timestamp 3600"))
+        .await
+        .ok();
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use crate::support::*;
 
 fn payloads() -> Vec<(String, String)> {
-    let folder = PathBuf::from(std::env::var("TEST_DATA").expect("TEST_DATA is not set")).join("payloads");
+    let folder =
+        PathBuf::from(std::env::var("TEST_DATA").expect("TEST_DATA is not set")).join("payloads");
     let files = folder
         .read_dir()
         .unwrap()
@@ -15,7 +16,13 @@ fn payloads() -> Vec<(String, String)> {
     let payloads: Vec<_> = files
         .map(|path| {
             (
-                path.parent().unwrap().file_name().unwrap().to_str().unwrap().to_owned(),
+                path.parent()
+                    .unwrap()
+                    .file_name()
+                    .unwrap()
+                    .to_str()
+                    .unwrap()
+                    .to_owned(),
                 std::fs::read_to_string(path).unwrap(),
             )
         })
@@ -36,7 +43,10 @@ async fn every_payload_runs_once_as_json_and_as_a_form_over_both_http_versions()
         let expected: Value = serde_json::from_str(&text).unwrap();
         for (sent, json) in [
             (TestDelivery::new(&name, text.clone()), text),
-            (TestDelivery::new(&name, expected.to_string()).form(), expected.to_string()),
+            (
+                TestDelivery::new(&name, expected.to_string()).form(),
+                expected.to_string(),
+            ),
         ] {
             for round in 0..3 {
                 let answer = clients[(index + round) % 2].deliver(addr, &sent).await;
@@ -53,8 +63,14 @@ async fn every_payload_runs_once_as_json_and_as_a_form_over_both_http_versions()
                     delivery.repository().and_then(Identity::name),
                     expected["repository"]["full_name"].as_str()
                 );
-                assert_eq!(delivery.sender().and_then(Identity::id), expected["sender"]["id"].as_u64());
-                assert_eq!(delivery.installation(), expected["installation"]["id"].as_u64());
+                assert_eq!(
+                    delivery.sender().and_then(Identity::id),
+                    expected["sender"]["id"].as_u64()
+                );
+                assert_eq!(
+                    delivery.installation(),
+                    expected["installation"]["id"].as_u64()
+                );
             }
         }
     }
@@ -64,10 +80,13 @@ async fn every_payload_runs_once_as_json_and_as_a_form_over_both_http_versions()
 #[ignore = "needs TEST_DATA"]
 async fn no_real_deletion_passes_as_another() {
     let app = App::new(github());
-    for (name, text) in
-        payloads().into_iter().filter(|(_, text)| serde_json::from_str::<Value>(text).unwrap()["action"] == "deleted")
+    for (name, text) in payloads()
+        .into_iter()
+        .filter(|(_, text)| serde_json::from_str::<Value>(text).unwrap()["action"] == "deleted")
     {
-        for other in ["issues", "repository", "organization", "installation"].into_iter().filter(|other| *other != name)
+        for other in ["issues", "repository", "organization", "installation"]
+            .into_iter()
+            .filter(|other| *other != name)
         {
             assert_eq!(
                 app.outcome(&TestDelivery::new(other, text.clone())).await,

@@ -10,23 +10,48 @@ async fn only_listed_events_and_actions_reach_the_handler() {
         ("pus", "h"),
         ("issues", "opened"),
     ] {
-        app.refuses(event(name, json!({"action": action})).signed(&secrets()), 200, "ignored").await;
+        app.refuses(
+            event(name, json!({"action": action})).signed(&secrets()),
+            200,
+            "ignored",
+        )
+        .await;
     }
     assert_eq!(app.outcome(&push(1)).await, Outcome::Processed);
-    assert_eq!(app.outcome(&event("pull_request", json!({"number": 1, "action": "opened"}))).await, Outcome::Processed);
+    assert_eq!(
+        app.outcome(&event(
+            "pull_request",
+            json!({"number": 1, "action": "opened"})
+        ))
+        .await,
+        Outcome::Processed
+    );
 }
 
 #[tokio::test]
 async fn a_listed_action_cannot_be_claimed_through_the_event_header() {
     let app = App::new(Webhook::github(secrets()).events(["pull_request.opened"]));
-    app.refuses(event("pull_request.opened", json!({"action": "closed"})).signed(&secrets()), 400, "event name").await;
+    app.refuses(
+        event("pull_request.opened", json!({"action": "closed"})).signed(&secrets()),
+        400,
+        "event name",
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn an_organizations_ping_is_answered_under_a_repository_allowlist() {
-    let app = App::new(Webhook::github(secrets()).events(["push"]).repositories(["acme/app"]));
+    let app = App::new(
+        Webhook::github(secrets())
+            .events(["push"])
+            .repositories(["acme/app"]),
+    );
     app.refuses(
-        event("ping", json!({"zen": "x", "hook_id": 1, "organization": {"id": 1}})).signed(&secrets()),
+        event(
+            "ping",
+            json!({"zen": "x", "hook_id": 1, "organization": {"id": 1}}),
+        )
+        .signed(&secrets()),
         200,
         "ping",
     )
@@ -36,14 +61,21 @@ async fn an_organizations_ping_is_answered_under_a_repository_allowlist() {
 #[tokio::test]
 async fn what_is_new_or_missing_passes() {
     let app = App::new(github());
-    app.outcome(&event("not_yet_invented", json!({"sender": null, "action": "a\0b"}))).await;
+    app.outcome(&event(
+        "not_yet_invented",
+        json!({"sender": null, "action": "a\0b"}),
+    ))
+    .await;
     app.outcome(&event(
         "issues",
         json!({"issue": {}, "action": "new_action", "new_key": 1, "repository": {"id": 9007199254740993_u64}}),
     ))
     .await;
     let seen = app.seen.all();
-    assert_eq!((seen[0].action(), seen[0].sender(), seen[0].repository()), (Some("a\0b"), None, None));
+    assert_eq!(
+        (seen[0].action(), seen[0].sender(), seen[0].repository()),
+        (Some("a\0b"), None, None)
+    );
     assert_eq!(seen[1].repository().unwrap().id(), Some(9007199254740993));
 }
 
@@ -57,12 +89,24 @@ async fn a_body_sent_under_another_events_name_is_refused() {
     let deletions = ["issues", "repository", "organization", "installation"];
     for (own, body, others) in [
         ("create", create, &["delete", "push"][..]),
-        ("delete", json!({"ref": "main", "ref_type": "branch", "pusher_type": "user"}), &["create", "push"]),
-        ("push", json!({"ref": "refs/heads/main", "commits": []}), &["create", "delete", "issues"]),
+        (
+            "delete",
+            json!({"ref": "main", "ref_type": "branch", "pusher_type": "user"}),
+            &["create", "push"],
+        ),
+        (
+            "push",
+            json!({"ref": "refs/heads/main", "commits": []}),
+            &["create", "delete", "issues"],
+        ),
         ("label", deleted("label"), &deletions),
         ("star", deleted("starred_at"), &deletions),
         ("issue_comment", comment_deleted, &deletions),
-        ("repository", deleted("changes"), &["issues", "organization", "installation"]),
+        (
+            "repository",
+            deleted("changes"),
+            &["issues", "organization", "installation"],
+        ),
         (
             "organization",
             json!({"action": "deleted", "organization": lite, "installation": lite}),
@@ -79,9 +123,18 @@ async fn a_body_sent_under_another_events_name_is_refused() {
             &["pull_request", "issues", "anything"],
         ),
     ] {
-        assert_eq!(app.outcome(&event(own, body.clone())).await, Outcome::Processed, "{own}");
+        assert_eq!(
+            app.outcome(&event(own, body.clone())).await,
+            Outcome::Processed,
+            "{own}"
+        );
         for other in others {
-            app.refuses(event(other, body.clone()).signed(&secrets()), 400, "another event").await;
+            app.refuses(
+                event(other, body.clone()).signed(&secrets()),
+                400,
+                "another event",
+            )
+            .await;
         }
     }
 }
@@ -93,18 +146,28 @@ async fn the_builder_insists_on_each_choice_and_warns_of_unknown_names() {
     assert!(error(github()).contains("without_dedupe"));
     assert!(error(github().dedupe(" ", MemoryStore::new())).contains("name"));
     for list in [&[][..], &[""], &["push,issues"], &["issues.*"]] {
-        assert!(error(Webhook::github(secrets()).events(list).without_dedupe()).contains("event list"));
+        assert!(
+            error(Webhook::github(secrets()).events(list).without_dedupe()).contains("event list")
+        );
     }
 
     capture_logs();
     Webhook::github(secrets())
-        .events(["push", "issues.opened", "repository_dispatch.mine", "pull-request", "issues.open"])
+        .events([
+            "push",
+            "issues.opened",
+            "repository_dispatch.mine",
+            "pull-request",
+            "issues.open",
+        ])
         .without_dedupe()
         .build()
         .unwrap();
     let logs = logs();
     assert!(
-        logs.lines().count() == 2 && logs.contains("\"pull-request\"") && logs.contains("\"issues.open\""),
+        logs.lines().count() == 2
+            && logs.contains("\"pull-request\"")
+            && logs.contains("\"issues.open\""),
         "{logs}"
     );
 }

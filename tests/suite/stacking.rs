@@ -17,7 +17,11 @@ fn verification() -> VerifyLayer {
 #[tokio::test(start_paused = true)]
 async fn a_slow_upload_holds_no_permit_of_any_inner_layer() {
     let seen = Seen::default();
-    let limit = || ServiceBuilder::new().buffer::<Request<Buffered>>(1).concurrency_limit(1);
+    let limit = || {
+        ServiceBuilder::new()
+            .buffer::<Request<Buffered>>(1)
+            .concurrency_limit(1)
+    };
     let by_hand = ServiceBuilder::new()
         .layer(BodyLimitLayer::new(Limits::new()))
         .layer(limit())
@@ -31,7 +35,11 @@ async fn a_slow_upload_holds_no_permit_of_any_inner_layer() {
         .layer(limit())
         .service(seen.clone());
     let verified = verification().layer(limit().service(seen.clone()));
-    let built = github().dedupe("test", MemoryStore::new()).build().unwrap().layer(limit().service(seen.clone()));
+    let built = github()
+        .dedupe("test", MemoryStore::new())
+        .build()
+        .unwrap()
+        .layer(limit().service(seen.clone()));
 
     let slow = || push(0).signed(&secrets()).map(|_| stalling("{"));
     let _uploads = (
@@ -58,21 +66,45 @@ async fn stages_and_the_extractor_fail_closed_without_verification() {
     let route = axum::Router::new().route("/webhook", post(async |_: Delivery| "ran"));
     for answer in [
         answer(EventsLayer::all().layer(seen.clone()), request()).await,
-        answer(AuthorizeLayer::new(Policy::new()).layer(seen.clone()), request()).await,
-        answer(DedupeLayer::new("test", MemoryStore::new()).layer(seen.clone()), request()).await,
+        answer(
+            AuthorizeLayer::new(Policy::new()).layer(seen.clone()),
+            request(),
+        )
+        .await,
+        answer(
+            DedupeLayer::new("test", MemoryStore::new()).layer(seen.clone()),
+            request(),
+        )
+        .await,
         answer(Inbox::new("test", MemoryInbox::new()), request()).await,
         answer(route, request()).await,
     ] {
-        assert_eq!((answer.status, answer.outcome), (500, Some(Outcome::Misconfigured)));
+        assert_eq!(
+            (answer.status, answer.outcome),
+            (500, Some(Outcome::Misconfigured))
+        );
     }
 }
 
 #[tokio::test]
 async fn one_layer_on_two_routes_has_one_state() {
     let webhook = github().dedupe("test", MemoryStore::new()).build().unwrap();
-    let app = axum::Router::new().route("/a", post(async || {})).route("/b", post(async || {})).route_layer(webhook);
-    assert_eq!(answer(app.clone(), push(1).to("/a").signed(&secrets())).await.outcome, Some(Outcome::Processed));
-    assert_eq!(answer(app, push(1).to("/b").signed(&secrets())).await.outcome, Some(Outcome::Duplicate));
+    let app = axum::Router::new()
+        .route("/a", post(async || {}))
+        .route("/b", post(async || {}))
+        .route_layer(webhook);
+    assert_eq!(
+        answer(app.clone(), push(1).to("/a").signed(&secrets()))
+            .await
+            .outcome,
+        Some(Outcome::Processed)
+    );
+    assert_eq!(
+        answer(app, push(1).to("/b").signed(&secrets()))
+            .await
+            .outcome,
+        Some(Outcome::Duplicate)
+    );
 }
 
 #[tokio::test]
@@ -81,10 +113,28 @@ async fn trailers_pass_and_the_body_stays_unpin() {
     let sent = trailers.clone();
     let inner = service_fn(move |_| {
         std::future::ready(Ok::<_, BoxError>(Response::new(
-            "body".to_owned().with_trailers(std::future::ready(Some(Ok(sent.clone())))),
+            "body"
+                .to_owned()
+                .with_trailers(std::future::ready(Some(Ok(sent.clone())))),
         )))
     });
-    let mut body = verification().layer(inner).oneshot(push(1).signed(&secrets())).await.unwrap().into_body();
-    assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), "body");
-    assert_eq!(body.frame().await.unwrap().unwrap().into_trailers().unwrap(), trailers);
+    let mut body = verification()
+        .layer(inner)
+        .oneshot(push(1).signed(&secrets()))
+        .await
+        .unwrap()
+        .into_body();
+    assert_eq!(
+        body.frame().await.unwrap().unwrap().into_data().unwrap(),
+        "body"
+    );
+    assert_eq!(
+        body.frame()
+            .await
+            .unwrap()
+            .unwrap()
+            .into_trailers()
+            .unwrap(),
+        trailers
+    );
 }

@@ -21,24 +21,42 @@ impl Bot {
         // In order, so that a `/cancel` never overtakes its `/merge`.
         let store = PostgresStore::from_pool(database.clone(), None).await?;
         let inbox = Inbox::new("merge-bot", store).order_by(OrderBy::repository());
-        let handlers = Handlers::new()
-            .on("issue_comment.created", move |delivery, commented| obey(database.clone(), delivery, commented));
+        let handlers = Handlers::new().on("issue_comment.created", move |delivery, commented| {
+            obey(database.clone(), delivery, commented)
+        });
         Ok(Self { inbox, handlers })
     }
 }
 
-async fn obey(database: Database, delivery: Delivery, commented: Commented) -> Result<(), BoxError> {
+async fn obey(
+    database: Database,
+    delivery: Delivery,
+    commented: Commented,
+) -> Result<(), BoxError> {
     let statement = match Command::of(&commented) {
-        Some(Command::Merge) => "INSERT INTO merge_queue (repository, pull) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        Some(Command::Merge) => {
+            "INSERT INTO merge_queue (repository, pull) VALUES ($1, $2) ON CONFLICT DO NOTHING"
+        }
         Some(Command::Cancel) => "DELETE FROM merge_queue WHERE repository = $1 AND pull = $2",
         None => return Ok(()),
     };
-    let repository = delivery.repository().and_then(Identity::id).ok_or(Failure::permanent("no repository"))?;
+    let repository = delivery
+        .repository()
+        .and_then(Identity::id)
+        .ok_or(Failure::permanent("no repository"))?;
 
     // The change and the completion are one commit, so the change happens exactly once.
     let mut connection = database.get().await?;
     let transaction = connection.transaction().await?;
-    transaction.execute(statement, &[&i64::try_from(repository)?, &i64::try_from(commented.issue.number)?]).await?;
+    transaction
+        .execute(
+            statement,
+            &[
+                &i64::try_from(repository)?,
+                &i64::try_from(commented.issue.number)?,
+            ],
+        )
+        .await?;
     PostgresStore::complete_in(&transaction, delivery.ticket()?).await?;
     Ok(transaction.commit().await?)
 }

@@ -17,14 +17,25 @@ use crate::bot::Bot;
 async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt().init();
     let bot = Bot::open(&std::env::var("DATABASE_URL").map_err(|_| "set DATABASE_URL")?).await?;
-    let receiver =
-        Webhook::github(Secrets::from_env("WEBHOOK_SECRET")?).events(bot.handlers.events()).inbox(&bot.inbox)?;
+    let receiver = Webhook::github(Secrets::from_env("WEBHOOK_SECRET")?)
+        .events(bot.handlers.events())
+        .inbox(&bot.inbox)?;
 
-    let stop = || async { tokio::signal::ctrl_c().await.expect("cannot wait for Ctrl-C") };
+    let stop = || async {
+        tokio::signal::ctrl_c()
+            .await
+            .expect("cannot wait for Ctrl-C")
+    };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
-    let server = axum::serve(listener, Router::new().route("/webhook", post_service(receiver)));
+    let server = axum::serve(
+        listener,
+        Router::new().route("/webhook", post_service(receiver)),
+    );
     let worker = bot.inbox.worker(bot.handlers);
-    let (served, worked) = tokio::join!(server.with_graceful_shutdown(stop()), worker.run_until(stop()));
+    let (served, worked) = tokio::join!(
+        server.with_graceful_shutdown(stop()),
+        worker.run_until(stop())
+    );
     served?;
     Ok(worked?)
 }

@@ -9,7 +9,11 @@ pub struct Database(Pool);
 
 impl Database {
     pub fn new(url: &str) -> Result<Self, BoxError> {
-        Ok(Self(Pool::builder(Manager::new(url.parse()?, NoTls)).max_size(16).build()?))
+        Ok(Self(
+            Pool::builder(Manager::new(url.parse()?, NoTls))
+                .max_size(16)
+                .build()?,
+        ))
     }
 }
 

@@ -9,7 +9,9 @@ use crate::pool::Database;
 /// A comment on a pull request, with the fields that octocrab requires.
 fn comment(pull: u64, association: &str, body: &str) -> TestDelivery {
     let object = |links: &str, mut fields: Value| {
-        links.split_whitespace().for_each(|link| fields[link] = json!("https://example.invalid/"));
+        links
+            .split_whitespace()
+            .for_each(|link| fields[link] = json!("https://example.invalid/"));
         fields
     };
     let time = "2020-01-01T00:00:00Z";
@@ -28,14 +30,19 @@ fn comment(pull: u64, association: &str, body: &str) -> TestDelivery {
         "url html_url",
         json!({"id": 1, "node_id": "", "body": body, "author_association": association, "user": user, "created_at": time}),
     );
-    let payload = json!({"action": "created", "issue": issue, "comment": comment, "repository": {"id": 7}});
+    let payload =
+        json!({"action": "created", "issue": issue, "comment": comment, "repository": {"id": 7}});
     TestDelivery::new("issue_comment", payload.to_string())
 }
 
 #[test]
 fn only_maintainers_give_commands() {
-    let command = |association, body| Command::of(&comment(1, association, body).delivery().json().unwrap());
-    assert_eq!(command("MEMBER", "Looks good.\r\n/merge\r\n"), Some(Command::Merge));
+    let command =
+        |association, body| Command::of(&comment(1, association, body).delivery().json().unwrap());
+    assert_eq!(
+        command("MEMBER", "Looks good.\r\n/merge\r\n"),
+        Some(Command::Merge)
+    );
     assert_eq!(command("OWNER", "/merge\n/cancel"), Some(Command::Cancel));
     assert_eq!(command("OWNER", "do not /merge yet"), None);
     assert_eq!(command("NONE", "/merge"), None);
@@ -46,18 +53,32 @@ fn only_maintainers_give_commands() {
 async fn commands_apply_in_order_and_once() {
     let url = std::env::var("TEST_POSTGRES_URL").unwrap();
     let Bot { inbox, handlers } = Bot::open(&url).await.unwrap();
-    let comments =
-        [(1, "/merge"), (3, "/merge"), (1, "/cancel"), (2, "/merge")].map(|(pull, body)| comment(pull, "OWNER", body));
+    let comments = [(1, "/merge"), (3, "/merge"), (1, "/cancel"), (2, "/merge")]
+        .map(|(pull, body)| comment(pull, "OWNER", body));
     for sent in &comments {
         inbox.accept(&sent.delivery()).await.unwrap();
     }
-    assert_eq!(inbox.worker(handlers.clone()).drain().await.unwrap().completed, 4);
+    assert_eq!(
+        inbox
+            .worker(handlers.clone())
+            .drain()
+            .await
+            .unwrap()
+            .completed,
+        4
+    );
 
     // A redelivery of the first must not queue the cancelled pull request again.
     inbox.accept(&comments[0].delivery()).await.unwrap();
     assert_eq!(inbox.worker(handlers).drain().await.unwrap().completed, 0);
 
     let connection = Database::new(&url).unwrap().get().await.unwrap();
-    let rows = connection.query("SELECT pull FROM merge_queue ORDER BY place", &[]).await.unwrap();
-    assert_eq!(rows.iter().map(|row| row.get(0)).collect::<Vec<i64>>(), [3, 2]);
+    let rows = connection
+        .query("SELECT pull FROM merge_queue ORDER BY place", &[])
+        .await
+        .unwrap();
+    assert_eq!(
+        rows.iter().map(|row| row.get(0)).collect::<Vec<i64>>(),
+        [3, 2]
+    );
 }

@@ -26,7 +26,10 @@ pub fn init(with_live_view: bool) {
     let registry = tracing_subscriber::registry();
     if with_live_view {
         let audit = || Targets::new().with_target(AUDIT, Level::INFO);
-        registry.with(log.with_filter(filter.and(audit().not()))).with(LiveView.with_filter(audit())).init();
+        registry
+            .with(log.with_filter(filter.and(audit().not())))
+            .with(LiveView.with_filter(audit()))
+            .init();
     } else {
         registry.with(log).with(filter).init();
     }
@@ -51,22 +54,44 @@ impl<S: Subscriber> Layer<S> for LiveView {
             (Level::WARN, _) => "33",
             _ => "31",
         };
-        let outcome =
-            format!("{:>3} {:<13}", get("status"), fields.0.get("outcome").map_or(get("message"), String::as_str));
-        let outcome = if wants_colour() { format!("\x1b[{colour}m{outcome}\x1b[0m") } else { outcome };
+        let outcome = format!(
+            "{:>3} {:<13}",
+            get("status"),
+            fields
+                .0
+                .get("outcome")
+                .map_or(get("message"), String::as_str)
+        );
+        let outcome = if wants_colour() {
+            format!("\x1b[{colour}m{outcome}\x1b[0m")
+        } else {
+            outcome
+        };
         let event = [get("event"), get("action")].join(".");
         let attempt = Some(get("attempt"))
             .filter(|&attempt| !matches!(attempt, "" | "1"))
             .map(|attempt| format!("attempt {attempt}  "));
         // A refusal's text starts with its outcome, which has a column already.
-        let cause = get("error").strip_prefix(&format!("{}: ", get("outcome"))).unwrap_or(get("error"));
+        let cause = get("error")
+            .strip_prefix(&format!("{}: ", get("outcome")))
+            .unwrap_or(get("error"));
         let about = match get("id") {
             "" => String::new(),
-            id => format!("{:<28} {:<24} {id}  ", event.trim_end_matches('.'), get("repository")),
+            id => format!(
+                "{:<28} {:<24} {id}  ",
+                event.trim_end_matches('.'),
+                get("repository")
+            ),
         };
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         print(
-            format!("{}  {outcome} {about}{}{cause}", &time[11..], attempt.unwrap_or_default()).trim_end().to_owned(),
+            format!(
+                "{}  {outcome} {about}{}{cause}",
+                &time[11..],
+                attempt.unwrap_or_default()
+            )
+            .trim_end()
+            .to_owned(),
         )
         .ok();
     }

@@ -34,8 +34,7 @@ enum Command {
     Secret,
 }
 
-const EXIT_CODES: &str =
-    "Exit codes: 0 done; 1 failed, refused or no match, with the cause on standard error; 2 bad usage.";
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed, refused or no match, with the cause on standard error; 2 bad usage.";
 
 #[tokio::main]
 async fn main() {
@@ -63,7 +62,9 @@ async fn main() {
 /// Lets every flag come from the environment, so that no password need show in a process list.
 fn with_environment(command: clap::Command) -> clap::Command {
     let add_variable = |arg: Arg| {
-        let Some(flag) = arg.get_long() else { return arg };
+        let Some(flag) = arg.get_long() else {
+            return arg;
+        };
         let variable = format!("WEBHOOK_{}", flag.to_uppercase().replace('-', "_"));
         let arg = if matches!(arg.get_action(), ArgAction::SetTrue) {
             arg.value_parser(BoolishValueParser::new())
@@ -72,7 +73,10 @@ fn with_environment(command: clap::Command) -> clap::Command {
         };
         arg.env(variable).hide_env_values(true)
     };
-    command.after_help(EXIT_CODES).mut_args(add_variable).mut_subcommands(with_environment)
+    command
+        .after_help(EXIT_CODES)
+        .mut_args(add_variable)
+        .mut_subcommands(with_environment)
 }
 
 #[derive(Debug)]
@@ -87,15 +91,23 @@ impl std::fmt::Display for OutputClosed {
 /// Writes a line to standard output in one piece. Unlike `println!`, it does not panic on a closed pipe.
 fn print(mut line: String) -> anyhow::Result<()> {
     line.push('\n');
-    std::io::stdout().write_all(line.as_bytes()).map_err(|error| match error.kind() {
-        ErrorKind::BrokenPipe => anyhow::Error::msg(OutputClosed),
-        _ => error.into(),
-    })
+    std::io::stdout()
+        .write_all(line.as_bytes())
+        .map_err(|error| match error.kind() {
+            ErrorKind::BrokenPipe => anyhow::Error::msg(OutputClosed),
+            _ => error.into(),
+        })
 }
 
 /// Text from a delivery or a peer, made harmless for a terminal.
 fn printable(text: &str) -> String {
     text.chars()
-        .map(|character| if character.is_control() { character.escape_default().to_string() } else { character.into() })
+        .map(|character| {
+            if character.is_control() {
+                character.escape_default().to_string()
+            } else {
+                character.into()
+            }
+        })
         .collect()
 }

@@ -35,20 +35,33 @@ pub struct Signing {
 
 impl Signing {
     pub fn secrets(&self) -> Result<Secrets> {
-        secrets(&self.secret_file, "WEBHOOK_SECRET")?
-            .context("no secret: set WEBHOOK_SECRET or pass --secret-file; `tower-webhook secret` makes one")
+        secrets(&self.secret_file, "WEBHOOK_SECRET")?.context(
+            "no secret: set WEBHOOK_SECRET or pass --secret-file; `tower-webhook secret` makes one",
+        )
     }
 
     pub fn provider(&self, name: &str) -> Result<Provider> {
         if name != "hmac" {
             return Ok(name.parse()?);
         }
-        let header = self.signature_header.as_ref().context("--provider hmac needs --signature-header")?;
-        let encoding = if self.signature_encoding == "hex" { Encoding::Hex } else { Encoding::Base64 };
-        let mut sender =
-            CustomHmac::new(name, header).prefix(self.signature_prefix.clone().unwrap_or_default()).encoding(encoding);
+        let header = self
+            .signature_header
+            .as_ref()
+            .context("--provider hmac needs --signature-header")?;
+        let encoding = if self.signature_encoding == "hex" {
+            Encoding::Hex
+        } else {
+            Encoding::Base64
+        };
+        let mut sender = CustomHmac::new(name, header)
+            .prefix(self.signature_prefix.clone().unwrap_or_default())
+            .encoding(encoding);
         sender = self.id_from.iter().cloned().fold(sender, CustomHmac::id);
-        sender = self.event_from.iter().cloned().fold(sender, CustomHmac::event);
+        sender = self
+            .event_from
+            .iter()
+            .cloned()
+            .fold(sender, CustomHmac::event);
         Ok(Provider::custom(sender)?)
     }
 }
@@ -56,9 +69,16 @@ impl Signing {
 /// The secrets in these files or, without files, in the variable. `None` when there is neither.
 pub fn secrets(files: &[PathBuf], variable: &str) -> Result<Option<Secrets>> {
     if files.is_empty() {
-        return Ok(std::env::var_os(variable).map(|_| Secrets::from_env(variable)).transpose()?);
+        return Ok(std::env::var_os(variable)
+            .map(|_| Secrets::from_env(variable))
+            .transpose()?);
     }
-    Ok(files.iter().map(Secrets::from_file).collect::<Result<Vec<_>, _>>()?.into_iter().reduce(Secrets::and))
+    Ok(files
+        .iter()
+        .map(Secrets::from_file)
+        .collect::<Result<Vec<_>, _>>()?
+        .into_iter()
+        .reduce(Secrets::and))
 }
 
 /// A file's bytes; `-` is standard input.
@@ -74,7 +94,9 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// A duration above zero, such as `30s` or `2h 30m`.
 pub fn period(text: &str) -> Result<std::time::Duration> {
-    Some(humantime::parse_duration(text)?).filter(|duration| !duration.is_zero()).context("it must be above zero")
+    Some(humantime::parse_duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .context("it must be above zero")
 }
 
 fn location(text: &str) -> Result<Location> {
@@ -90,7 +112,10 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     {
         use tokio::signal::unix::{SignalKind, signal};
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (mut interrupt, mut terminate) = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
         Ok(async move {
             tokio::select! {
                 _ = interrupt.recv() => {}

@@ -68,7 +68,11 @@ pub async fn run(args: Args) -> Result<()> {
     let Some(interval) = args.interval else {
         let report = recovery.sweep().await?;
         summarize(&report, args.dry_run)?;
-        ensure!(report.rejected.is_empty(), "GitHub would not redeliver {} of them", report.rejected.len());
+        ensure!(
+            report.rejected.is_empty(),
+            "GitHub would not redeliver {} of them",
+            report.rejected.len()
+        );
         return Ok(());
     };
     // A bad credential or hook should end the program at once. Later failures are ridden out.
@@ -95,7 +99,9 @@ async fn configure(args: &Args) -> Result<Recovery> {
     };
     let (hook, credential) = match (&args.repo, &args.org, args.hook) {
         (Some(repository), _, Some(hook)) => (HookId::repository(repository, hook)?, token()?),
-        (_, Some(organization), Some(hook)) => (HookId::organization(organization, hook)?, token()?),
+        (_, Some(organization), Some(hook)) => {
+            (HookId::organization(organization, hook)?, token()?)
+        }
         _ => {
             let from_variable = || {
                 Ok(std::env::var("GITHUB_APP_PRIVATE_KEY")
@@ -103,13 +109,25 @@ async fn configure(args: &Args) -> Result<Recovery> {
                     .context("no key: set GITHUB_APP_PRIVATE_KEY or pass --key-file")?
                     .into())
             };
-            let key = args.key_file.as_deref().map_or_else(from_variable, options::read)?;
-            (HookId::app(), Credential::app(args.app.as_deref().unwrap_or_default(), key)?)
+            let key = args
+                .key_file
+                .as_deref()
+                .map_or_else(from_variable, options::read)?;
+            (
+                HookId::app(),
+                Credential::app(args.app.as_deref().unwrap_or_default(), key)?,
+            )
         }
     };
-    let api =
-        GitHubApi::new(&args.api_url.clone().unwrap_or_else(default_api_url), credential).context("bad API URL")?;
-    let mut recovery = args.window.into_iter().fold(Recovery::new(api, hook), Recovery::window);
+    let api = GitHubApi::new(
+        &args.api_url.clone().unwrap_or_else(default_api_url),
+        credential,
+    )
+    .context("bad API URL")?;
+    let mut recovery = args
+        .window
+        .into_iter()
+        .fold(Recovery::new(api, hook), Recovery::window);
     if let Some(url) = args.inbox.as_ref().or(args.dedupe.as_ref()) {
         let store = StoreUrl::parse(url)?.existing()?;
         let name = store.name(args.name.as_deref())?;
@@ -118,23 +136,49 @@ async fn configure(args: &Args) -> Result<Recovery> {
             None => recovery.receipts(name, store.receipts().await?),
         };
     }
-    recovery = if args.include_refusals { recovery.include_refusals() } else { recovery };
-    Ok(if args.dry_run { recovery.dry_run() } else { recovery })
+    recovery = if args.include_refusals {
+        recovery.include_refusals()
+    } else {
+        recovery
+    };
+    Ok(if args.dry_run {
+        recovery.dry_run()
+    } else {
+        recovery
+    })
 }
 
 fn summarize(report: &Report, is_dry_run: bool) -> Result<()> {
-    let requested = if is_dry_run { "would request" } else { "requested" };
-    for (verdict, deliveries) in
-        [(requested, &report.requested), ("rejected", &report.rejected), ("given up", &report.given_up)]
-    {
-        for Missed { guid, event, first_tried_at, status_code, .. } in deliveries {
+    let requested = if is_dry_run {
+        "would request"
+    } else {
+        "requested"
+    };
+    for (verdict, deliveries) in [
+        (requested, &report.requested),
+        ("rejected", &report.rejected),
+        ("given up", &report.given_up),
+    ] {
+        for Missed {
+            guid,
+            event,
+            first_tried_at,
+            status_code,
+            ..
+        } in deliveries
+        {
             print(printable(&format!(
                 "{verdict:<13}  {guid}  {}  {status_code:>3}  {event}",
                 humantime::format_rfc3339_seconds(*first_tried_at)
             )))?;
         }
     }
-    let Report { rows, held, refused, .. } = report;
+    let Report {
+        rows,
+        held,
+        refused,
+        ..
+    } = report;
     print(format!(
         "{rows} rows read: {requested} {}, {held} already stored, {refused} refused on purpose, {} given up",
         report.requested.len(),

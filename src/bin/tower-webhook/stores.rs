@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tower_webhook::Inbox;
-use tower_webhook::store::{InboxStore, MemoryStore, PostgresStore, ReceiptStore, RedisStore, SqliteStore};
+use tower_webhook::store::{
+    InboxStore, MemoryStore, PostgresStore, ReceiptStore, RedisStore, SqliteStore,
+};
 
 use crate::options;
 
@@ -34,7 +36,11 @@ impl<'a> StoreUrl<'a> {
     /// For commands that only look: a mistyped path should not become a new, empty store.
     pub fn existing(self) -> Result<Self> {
         if let Self::Sqlite(path) = self {
-            ensure!(path.exists(), "cannot open {}: no such file", path.display());
+            ensure!(
+                path.exists(),
+                "cannot open {}: no such file",
+                path.display()
+            );
         }
         Ok(self)
     }
@@ -61,7 +67,9 @@ impl<'a> StoreUrl<'a> {
             Self::Sqlite(path) => Arc::new(SqliteStore::open(path).await?),
             Self::Postgres(url) => Arc::new(PostgresStore::connect(url).await?),
             Self::Memory | Self::Redis(_) => {
-                bail!("an inbox must be durable: use sqlite:PATH or postgres://…; memory and Redis are for --dedupe")
+                bail!(
+                    "an inbox must be durable: use sqlite:PATH or postgres://…; memory and Redis are for --dedupe"
+                )
             }
         })
     }
@@ -76,7 +84,10 @@ pub struct Encryption {
 
 impl Encryption {
     pub fn apply(&self, inbox: Inbox) -> Result<Inbox> {
-        match options::secrets(self.encryption_key_file.as_slice(), "WEBHOOK_ENCRYPTION_KEY")? {
+        match options::secrets(
+            self.encryption_key_file.as_slice(),
+            "WEBHOOK_ENCRYPTION_KEY",
+        )? {
             Some(keys) => Ok(inbox.encrypt_with(&keys)?),
             None => Ok(inbox),
         }

@@ -4,10 +4,13 @@ use super::payload;
 use crate::identity::Field;
 
 pub(super) fn knows(pattern: &str) -> bool {
-    let (event, action) = pattern.split_once('.').map_or((pattern, None), |(event, action)| (event, Some(action)));
+    let (event, action) = pattern
+        .split_once('.')
+        .map_or((pattern, None), |(event, action)| (event, Some(action)));
     include_str!("events.txt").lines().skip(1).any(|line| {
         let mut words = line.split(' ');
-        words.next() == Some(event) && action.is_none_or(|action| words.any(|known| known == action || known == "*"))
+        words.next() == Some(event)
+            && action.is_none_or(|action| words.any(|known| known == action || known == "*"))
     })
 }
 

@@ -34,7 +34,9 @@ pub(in crate::provider) fn belies(event: &str, action: Option<&str>, payload: &D
     // Other events carry only the installation's id.
     let is_about_installation = || payload.get("installation").get("account").exists();
     let is_deletion = action == Some("deleted");
-    let lacks = |own_key: &str| !has(own_key) && (is_deletion || has_subject() || has_any(&["commits", "ref_type"]));
+    let lacks = |own_key: &str| {
+        !has(own_key) && (is_deletion || has_subject() || has_any(&["commits", "ref_type"]))
+    };
 
     // The caller of a repository dispatch picks its action, so it could pass for almost anything.
     if has("client_payload") {
@@ -57,7 +59,8 @@ pub(in crate::provider) fn belies(event: &str, action: Option<&str>, payload: &D
         "organization" => {
             has_subject()
                 || lacks("organization")
-                || (is_deletion && (payload.get("repository").get("id").exists() || is_about_installation()))
+                || (is_deletion
+                    && (payload.get("repository").get("id").exists() || is_about_installation()))
         }
         "installation" => has_subject() || (is_deletion && !is_about_installation()),
         _ => false,

@@ -47,7 +47,11 @@ impl Scheme for GitHub {
         if impostors::belies(&named.event, action.as_deref(), payload) {
             return Err(Refusal::WRONG_EVENT);
         }
-        Ok(Description { action, handshake: (named.event == "ping").then_some(Handshake::Ping), ..named })
+        Ok(Description {
+            action,
+            handshake: (named.event == "ping").then_some(Handshake::Ping),
+            ..named
+        })
     }
 
     fn kept_headers(&self) -> &[HeaderName] {

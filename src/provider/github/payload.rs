@@ -21,15 +21,22 @@ pub(in crate::provider) fn sender(payload: &Document) -> Option<Identity> {
 pub(in crate::provider) fn git_ref(event: &str, payload: &Document) -> Option<String> {
     match event {
         "push" | "workflow_dispatch" => payload.get("ref").string(),
-        "create" | "delete" => branch_or_tag(&payload.get("ref_type").text()?, &payload.get("ref").text()?),
+        "create" | "delete" => branch_or_tag(
+            &payload.get("ref_type").text()?,
+            &payload.get("ref").text()?,
+        ),
         "merge_group" => payload.get("merge_group").get("base_ref").string(),
-        _ if event.starts_with("pull_request") => branch(payload.get("pull_request").get("base").get("ref")),
+        _ if event.starts_with("pull_request") => {
+            branch(payload.get("pull_request").get("base").get("ref"))
+        }
         _ => None,
     }
 }
 
 /// Whether [`git_ref`] reads a ref from this event.
 pub(in crate::provider) fn has_ref(event: &str) -> bool {
-    matches!(event, "push" | "workflow_dispatch" | "create" | "delete" | "merge_group")
-        || event.starts_with("pull_request")
+    matches!(
+        event,
+        "push" | "workflow_dispatch" | "create" | "delete" | "merge_group"
+    ) || event.starts_with("pull_request")
 }

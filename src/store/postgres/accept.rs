@@ -38,7 +38,10 @@ pub(super) async fn send(
             ],
         )
         .await?;
-    if verdicts.iter().any(|verdict| matches!(&**verdict, "stored" | "known")) {
+    if verdicts
+        .iter()
+        .any(|verdict| matches!(&**verdict, "stored" | "known"))
+    {
         wakeups.announce();
     }
     let admission = |verdict: String| match &*verdict {

@@ -43,7 +43,9 @@ impl<Item: Send + 'static, Answer: Send + 'static> Batches<Item, Answer> {
     pub(super) async fn call(&self, item: Item, bytes: usize) -> Result<Answer, StoreError> {
         let (reply, answer) = oneshot::channel();
         self.0.send(Call { item, bytes, reply }).ok();
-        answer.await.map_err(|_| StoreError::new("the runtime in which the store was made has stopped"))?
+        answer
+            .await
+            .map_err(|_| StoreError::new("the runtime in which the store was made has stopped"))?
     }
 }
 
@@ -78,12 +80,20 @@ async fn answer<Answer>(
         answers = sending => answers,
     };
     match answers {
-        Ok(answers) => replies.into_iter().zip(answers).for_each(|(reply, answer)| drop(reply.send(Ok(answer)))),
-        Err(error) => replies.into_iter().for_each(|reply| drop(reply.send(Err(StoreError::new(error.to_string()))))),
+        Ok(answers) => replies
+            .into_iter()
+            .zip(answers)
+            .for_each(|(reply, answer)| drop(reply.send(Ok(answer)))),
+        Err(error) => replies
+            .into_iter()
+            .for_each(|reply| drop(reply.send(Err(StoreError::new(error.to_string()))))),
     }
 }
 
 /// One field of each item, as an array parameter.
-pub(super) fn column<'a, Item, Field>(items: &'a [Item], field: impl Fn(&'a Item) -> Field) -> Vec<Field> {
+pub(super) fn column<'a, Item, Field>(
+    items: &'a [Item],
+    field: impl Fn(&'a Item) -> Field,
+) -> Vec<Field> {
     items.iter().map(field).collect()
 }

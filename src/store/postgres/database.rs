@@ -30,17 +30,31 @@ impl Database {
         let connection = pool.get().await?;
         let defaults_to_read_committed = migrate(P::client(&connection)).await?;
         drop(connection);
-        Ok(Self { pool: Arc::new(pool), defaults_to_read_committed })
+        Ok(Self {
+            pool: Arc::new(pool),
+            defaults_to_read_committed,
+        })
     }
 
-    pub(super) async fn rows(&self, statement: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, StoreError> {
+    pub(super) async fn rows(
+        &self,
+        statement: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Row>, StoreError> {
         let is_conflict = |error: &BoxError| {
-            let code = error.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
-            code == Some(&SqlState::T_R_DEADLOCK_DETECTED) || code == Some(&SqlState::T_R_SERIALIZATION_FAILURE)
+            let code = error
+                .downcast_ref::<tokio_postgres::Error>()
+                .and_then(|error| error.code());
+            code == Some(&SqlState::T_R_DEADLOCK_DETECTED)
+                || code == Some(&SqlState::T_R_SERIALIZATION_FAILURE)
         };
         let mut retries = 0;
         loop {
-            match self.pool.run(statement, parameters, self.defaults_to_read_committed).await {
+            match self
+                .pool
+                .run(statement, parameters, self.defaults_to_read_committed)
+                .await
+            {
                 // The server has undone the whole statement, so it is safe to send again.
                 Err(error) if retries < 3 && is_conflict(&error) => retries += 1,
                 result => return result.map_err(StoreError::new),
@@ -55,7 +69,10 @@ impl Database {
         parameters: Parameters<'_>,
     ) -> Result<T, StoreError> {
         let rows = self.rows(statement, parameters).await?;
-        rows.first().ok_or_else(|| StoreError::new("no row came back"))?.try_get(0).map_err(StoreError::new)
+        rows.first()
+            .ok_or_else(|| StoreError::new("no row came back"))?
+            .try_get(0)
+            .map_err(StoreError::new)
     }
 
     /// Reads each row that a statement selects.
@@ -65,7 +82,12 @@ impl Database {
         parameters: Parameters<'_>,
         read: impl Fn(&Row) -> Result<T, BoxError>,
     ) -> Result<Vec<T>, StoreError> {
-        self.rows(statement, parameters).await?.iter().map(read).collect::<Result<_, _>>().map_err(StoreError::new)
+        self.rows(statement, parameters)
+            .await?
+            .iter()
+            .map(read)
+            .collect::<Result<_, _>>()
+            .map_err(StoreError::new)
     }
 }
 
@@ -88,7 +110,11 @@ impl<P: PostgresPool> Run for P {
         defaults_to_read_committed: bool,
     ) -> Result<Vec<Row>, BoxError> {
         let mut connection = OnDrop(Some(self.get().await?), P::discard);
-        let client = connection.0.as_ref().map(P::client).ok_or("no connection")?;
+        let client = connection
+            .0
+            .as_ref()
+            .map(P::client)
+            .ok_or("no connection")?;
         let rows = if defaults_to_read_committed {
             client.query_typed(statement, parameters).await
         } else {
@@ -103,7 +129,10 @@ impl<P: PostgresPool> Run for P {
             begun.and(rows).and_then(|rows| committed.map(|()| rows))
         };
         // After a failover this connection may lead to a read-only server for good.
-        if !rows.as_ref().is_err_and(|error| error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION)) {
+        if !rows
+            .as_ref()
+            .is_err_and(|error| error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION))
+        {
             connection.0.take();
         }
         Ok(rows?)
@@ -112,17 +141,24 @@ impl<P: PostgresPool> Run for P {
 
 /// Brings the schema up to date, and says whether transactions default to READ COMMITTED.
 async fn migrate(client: &Client) -> Result<bool, BoxError> {
-    let server = async || client.query_typed_one(include_str!("sql/server.sql"), &[]).await;
+    let server = async || {
+        client
+            .query_typed_one(include_str!("sql/server.sql"), &[])
+            .await
+    };
     let version = async || match server().await?.try_get(0)? {
-        true => {
-            client.query_typed_one("SELECT max(version) FROM tower_webhook.versions", &[]).await?.try_get::<_, i64>(0)
-        }
+        true => client
+            .query_typed_one("SELECT max(version) FROM tower_webhook.versions", &[])
+            .await?
+            .try_get::<_, i64>(0),
         false => Ok(0),
     };
     for (next, migration) in pending_migrations(MIGRATIONS, version().await?)?.collect::<Vec<_>>() {
         // One message is one transaction. Replicas take turns; for all but the first it fails and changes nothing.
         let applied = client
-            .batch_execute(&format!("SELECT pg_advisory_xact_lock(hashtext('tower_webhook'), 0); {migration}"))
+            .batch_execute(&format!(
+                "SELECT pg_advisory_xact_lock(hashtext('tower_webhook'), 0); {migration}"
+            ))
             .await;
         if applied.is_err() && version().await? < next {
             applied?;
@@ -130,7 +166,9 @@ async fn migrate(client: &Client) -> Result<bool, BoxError> {
     }
     let server = server().await?;
     if !server.try_get(2)? {
-        tracing::warn!("PostgreSQL runs with fsync off, so a power failure can lose acknowledged deliveries");
+        tracing::warn!(
+            "PostgreSQL runs with fsync off, so a power failure can lose acknowledged deliveries"
+        );
     }
     Ok(server.try_get(1)?)
 }

@@ -10,8 +10,8 @@ use super::store::PostgresStore;
 use crate::error::BoxError;
 use crate::store::sql::{from_micros, micros, state_and_delay};
 use crate::store::{
-    Admission, Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Settlement, State, Stats, StoreError,
-    Summary, Ticket, fresh_token,
+    Admission, Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Settlement, State,
+    Stats, StoreError, Summary, Ticket, fresh_token,
 };
 
 #[async_trait]
@@ -23,10 +23,12 @@ impl InboxStore for PostgresStore {
 
     async fn claim(&self, request: &JobRequest) -> Result<Vec<Job>, StoreError> {
         let token = fresh_token()?;
-        let topics = request
-            .topics
-            .as_ref()
-            .map(|topics| topics.iter().map(|topic| (&topic.event, &topic.action)).unzip::<_, _, Vec<_>, Vec<_>>());
+        let topics = request.topics.as_ref().map(|topics| {
+            topics
+                .iter()
+                .map(|topic| (&topic.event, &topic.action))
+                .unzip::<_, _, Vec<_>, Vec<_>>()
+        });
         let (events, actions) = topics.unzip();
         self.database
             .map(
@@ -36,7 +38,10 @@ impl InboxStore for PostgresStore {
                     (&events, Type::TEXT_ARRAY),
                     (&actions, Type::TEXT_ARRAY),
                     (&i64::from(request.limit), Type::INT8),
-                    (&i64::try_from(request.bytes).unwrap_or(i64::MAX), Type::INT8),
+                    (
+                        &i64::try_from(request.bytes).unwrap_or(i64::MAX),
+                        Type::INT8,
+                    ),
                     (&micros(request.lease), Type::INT8),
                     (&token, Type::INT8),
                 ],
@@ -46,17 +51,37 @@ impl InboxStore for PostgresStore {
     }
 
     async fn renew(&self, tickets: &[Ticket], lease: Duration) -> Result<Vec<bool>, StoreError> {
-        let (entries, tokens): (Vec<_>, Vec<_>) = tickets.iter().map(|ticket| (ticket.entry, ticket.token)).unzip();
-        let parameters =
-            [(&entries as _, Type::INT8_ARRAY), (&tokens as _, Type::INT8_ARRAY), (&micros(lease) as _, Type::INT8)];
-        self.database.value("SELECT tower_webhook.renew($1, $2, $3)", &parameters).await
+        let (entries, tokens): (Vec<_>, Vec<_>) = tickets
+            .iter()
+            .map(|ticket| (ticket.entry, ticket.token))
+            .unzip();
+        let parameters = [
+            (&entries as _, Type::INT8_ARRAY),
+            (&tokens as _, Type::INT8_ARRAY),
+            (&micros(lease) as _, Type::INT8),
+        ];
+        self.database
+            .value("SELECT tower_webhook.renew($1, $2, $3)", &parameters)
+            .await
     }
 
-    async fn settle(&self, settlements: &[Settlement], keep_payloads: bool) -> Result<Vec<Option<State>>, StoreError> {
-        let (entries, tokens): (Vec<_>, Vec<_>) =
-            settlements.iter().map(|each| (each.ticket.entry, each.ticket.token)).unzip();
-        let (states, delays): (Vec<_>, Vec<_>) = settlements.iter().map(|each| state_and_delay(each.next)).unzip();
-        let (errors, counts): (Vec<_>, Vec<_>) = settlements.iter().map(|each| (&each.error, each.counts)).unzip();
+    async fn settle(
+        &self,
+        settlements: &[Settlement],
+        keep_payloads: bool,
+    ) -> Result<Vec<Option<State>>, StoreError> {
+        let (entries, tokens): (Vec<_>, Vec<_>) = settlements
+            .iter()
+            .map(|each| (each.ticket.entry, each.ticket.token))
+            .unzip();
+        let (states, delays): (Vec<_>, Vec<_>) = settlements
+            .iter()
+            .map(|each| state_and_delay(each.next))
+            .unzip();
+        let (errors, counts): (Vec<_>, Vec<_>) = settlements
+            .iter()
+            .map(|each| (&each.error, each.counts))
+            .unzip();
         let settled: Vec<Option<String>> = self
             .database
             .value(
@@ -72,7 +97,15 @@ impl InboxStore for PostgresStore {
                 ],
             )
             .await?;
-        settled.into_iter().map(|state| state.map(|name| name.parse()).transpose().map_err(StoreError::new)).collect()
+        settled
+            .into_iter()
+            .map(|state| {
+                state
+                    .map(|name| name.parse())
+                    .transpose()
+                    .map_err(StoreError::new)
+            })
+            .collect()
     }
 
     fn wakeups(&self) -> watch::Receiver<()> {
@@ -80,7 +113,11 @@ impl InboxStore for PostgresStore {
     }
 
     async fn receivers(&self) -> Result<Vec<String>, StoreError> {
-        self.database.map(include_str!("sql/receivers.sql"), &[], |row| Ok(row.try_get(0)?)).await
+        self.database
+            .map(include_str!("sql/receivers.sql"), &[], |row| {
+                Ok(row.try_get(0)?)
+            })
+            .await
     }
 
     async fn stats(&self, receiver: &str, with_finished: bool) -> Result<Stats, StoreError> {
@@ -94,10 +131,16 @@ impl InboxStore for PostgresStore {
         };
         let groups = self
             .database
-            .map(include_str!("sql/stats.sql"), &[(&receiver, Type::TEXT), (&with_finished, Type::BOOL)], group)
+            .map(
+                include_str!("sql/stats.sql"),
+                &[(&receiver, Type::TEXT), (&with_finished, Type::BOOL)],
+                group,
+            )
             .await?;
         let mut stats = Stats::default();
-        groups.into_iter().for_each(|(state, entries, bytes, oldest)| stats.add(state, entries, bytes, oldest));
+        groups
+            .into_iter()
+            .for_each(|(state, entries, bytes, oldest)| stats.add(state, entries, bytes, oldest));
         Ok(stats)
     }
 
@@ -125,32 +168,49 @@ impl InboxStore for PostgresStore {
     }
 
     async fn holds(&self, key: Digest) -> Result<bool, StoreError> {
-        self.database.value(include_str!("sql/holds.sql"), &[(&&key.0[..], Type::BYTEA)]).await
+        self.database
+            .value(include_str!("sql/holds.sql"), &[(&&key.0[..], Type::BYTEA)])
+            .await
     }
 
     async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
         let statement = "SELECT (SELECT payload FROM tower_webhook.payloads WHERE number = $1)";
-        Ok(self.database.value::<Option<Vec<u8>>>(statement, &[(&entry, Type::INT8)]).await?.map(Bytes::from))
+        Ok(self
+            .database
+            .value::<Option<Vec<u8>>>(statement, &[(&entry, Type::INT8)])
+            .await?
+            .map(Bytes::from))
     }
 
     async fn replay(&self, entries: &[i64]) -> Result<u64, StoreError> {
-        self.change("SELECT tower_webhook.replay($1, true)", entries).await
+        self.change("SELECT tower_webhook.replay($1, true)", entries)
+            .await
     }
 
     async fn discard(&self, entries: &[i64]) -> Result<u64, StoreError> {
-        self.change("SELECT tower_webhook.discard($1)", entries).await
+        self.change("SELECT tower_webhook.discard($1)", entries)
+            .await
     }
 
     async fn prune(&self, receiver: &str, age: Duration, limit: u32) -> Result<u64, StoreError> {
-        let parameters =
-            [(&receiver as _, Type::TEXT), (&micros(age) as _, Type::INT8), (&i64::from(limit) as _, Type::INT8)];
-        self.database.value("SELECT tower_webhook.prune($1, $2, $3)", &parameters).await.map(i64::cast_unsigned)
+        let parameters = [
+            (&receiver as _, Type::TEXT),
+            (&micros(age) as _, Type::INT8),
+            (&i64::from(limit) as _, Type::INT8),
+        ];
+        self.database
+            .value("SELECT tower_webhook.prune($1, $2, $3)", &parameters)
+            .await
+            .map(i64::cast_unsigned)
     }
 }
 
 impl PostgresStore {
     async fn change(&self, statement: &str, entries: &[i64]) -> Result<u64, StoreError> {
-        let changed: i64 = self.database.value(statement, &[(&entries, Type::INT8_ARRAY)]).await?;
+        let changed: i64 = self
+            .database
+            .value(statement, &[(&entries, Type::INT8_ARRAY)])
+            .await?;
         self.wakeups.announce();
         Ok(changed.cast_unsigned())
     }
@@ -162,7 +222,10 @@ fn unsigned(row: &Row, column: usize) -> Result<u64, BoxError> {
 
 fn job(row: &Row, token: i64) -> Result<Job, BoxError> {
     Ok(Job {
-        ticket: Ticket { entry: row.try_get(0)?, token },
+        ticket: Ticket {
+            entry: row.try_get(0)?,
+            token,
+        },
         key: Digest(row.try_get::<_, &[u8]>(1)?.try_into()?),
         attempt: row.try_get::<_, i32>(2)?.try_into()?,
         crashes: row.try_get::<_, i32>(3)?.try_into()?,

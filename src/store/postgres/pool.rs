@@ -45,7 +45,11 @@ pub(super) struct OwnPool(Pool);
 
 impl OwnPool {
     pub(super) fn new(target: &Target) -> Result<Self, BoxError> {
-        Ok(Self(Pool::builder(Manager::new(target.config.clone(), target.tls.clone())).max_size(16).build()?))
+        Ok(Self(
+            Pool::builder(Manager::new(target.config.clone(), target.tls.clone()))
+                .max_size(16)
+                .build()?,
+        ))
     }
 }
 

@@ -27,8 +27,14 @@ pub(super) async fn send(database: Database, steps: Vec<Step>) -> Result<Vec<Cla
             "duplicate" => Ok(Claim::Duplicate),
             "replay" => Ok(Claim::Replay),
             "granted" => {
-                let lease = Lease { key: Digest(row.try_get::<_, &[u8]>(1)?.try_into()?), token: row.try_get(2)? };
-                Ok(Claim::Granted { lease, attempt: row.try_get::<_, i32>(3)?.cast_unsigned() })
+                let lease = Lease {
+                    key: Digest(row.try_get::<_, &[u8]>(1)?.try_into()?),
+                    token: row.try_get(2)?,
+                };
+                Ok(Claim::Granted {
+                    lease,
+                    attempt: row.try_get::<_, i32>(3)?.cast_unsigned(),
+                })
             }
             _ => Ok(Claim::InProgress),
         }

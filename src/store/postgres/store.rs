@@ -43,19 +43,33 @@ impl PostgresStore {
     /// against the system's roots or `sslrootcert=FILE`.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
         let target = parse(url)?;
-        Self::open(OwnPool::new(&target).map_err(StoreError::new)?, Some(target)).await
+        Self::open(
+            OwnPool::new(&target).map_err(StoreError::new)?,
+            Some(target),
+        )
+        .await
     }
 
     /// Uses your pool. Workers in other processes than the receiver's find new work by polling, unless
     /// `listen_url` gives them a connection for `LISTEN`.
-    pub async fn from_pool(pool: impl PostgresPool, listen_url: Option<&str>) -> Result<Self, StoreError> {
+    pub async fn from_pool(
+        pool: impl PostgresPool,
+        listen_url: Option<&str>,
+    ) -> Result<Self, StoreError> {
         Self::open(pool, listen_url.map(parse).transpose()?).await
     }
 
     /// Runs [`COMPLETE`](Self::COMPLETE) in a tokio-postgres transaction.
-    pub async fn complete_in(transaction: &Transaction<'_>, ticket: Ticket) -> Result<(), StoreError> {
-        let completed =
-            transaction.query_typed(Self::COMPLETE, &[(&ticket.entry, Type::INT8), (&ticket.token, Type::INT8)]).await;
+    pub async fn complete_in(
+        transaction: &Transaction<'_>,
+        ticket: Ticket,
+    ) -> Result<(), StoreError> {
+        let completed = transaction
+            .query_typed(
+                Self::COMPLETE,
+                &[(&ticket.entry, Type::INT8), (&ticket.token, Type::INT8)],
+            )
+            .await;
         completed.map(drop).map_err(StoreError::new)
     }
 
@@ -65,15 +79,24 @@ impl PostgresStore {
             .await
             .map_err(|error| StoreError::new(format!("cannot use PostgreSQL: {error}")))?;
         let wakeups = Wakeups::start(database.clone(), listen_at);
-        let (for_accepts, for_steps, to_wake) = (database.clone(), database.clone(), wakeups.clone());
-        let accepts = Batches::start(move |entries| accept::send(for_accepts.clone(), to_wake.clone(), entries));
+        let (for_accepts, for_steps, to_wake) =
+            (database.clone(), database.clone(), wakeups.clone());
+        let accepts = Batches::start(move |entries| {
+            accept::send(for_accepts.clone(), to_wake.clone(), entries)
+        });
         let steps = Batches::start(move |steps| steps::send(for_steps.clone(), steps));
-        Ok(Self { database, accepts, steps, wakeups })
+        Ok(Self {
+            database,
+            accepts,
+            steps,
+            wakeups,
+        })
     }
 }
 
 fn parse(url: &str) -> Result<Target, StoreError> {
-    Target::parse(url).map_err(|error| StoreError::new(format!("bad PostgreSQL URL: {}", one_line(&*error))))
+    Target::parse(url)
+        .map_err(|error| StoreError::new(format!("bad PostgreSQL URL: {}", one_line(&*error))))
 }
 
 impl fmt::Debug for PostgresStore {

@@ -18,16 +18,27 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) fn parse(url: &str) -> Result<Self, BoxError> {
-        let (base, query) = url.rsplit_once('?').filter(|(_, query)| query.contains('=')).unwrap_or((url, ""));
+        let (base, query) = url
+            .rsplit_once('?')
+            .filter(|(_, query)| query.contains('='))
+            .unwrap_or((url, ""));
         let (mut parameters, mut root_file) = (Vec::new(), None);
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             match parameter.split_once('=') {
-                Some(("sslrootcert", path)) => root_file = Some(percent_decode_str(path).decode_utf8()?.into_owned()),
-                Some(("sslmode", "verify-ca" | "verify-full")) => parameters.push("sslmode=require"),
+                Some(("sslrootcert", path)) => {
+                    root_file = Some(percent_decode_str(path).decode_utf8()?.into_owned())
+                }
+                Some(("sslmode", "verify-ca" | "verify-full")) => {
+                    parameters.push("sslmode=require")
+                }
                 _ => parameters.push(parameter),
             }
         }
-        let url = if parameters.is_empty() { base.to_owned() } else { format!("{base}?{}", parameters.join("&")) };
+        let url = if parameters.is_empty() {
+            base.to_owned()
+        } else {
+            format!("{base}?{}", parameters.join("&"))
+        };
         let mut config: Config = url.parse()?;
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(Duration::from_secs(5));

@@ -27,7 +27,9 @@ impl Wakeups {
         // Outside the insert's transaction: NOTIFY takes a lock that lets only one commit go at a time.
         tokio::spawn(async move {
             while asked.recv().await.is_some() {
-                timed(STORE_TIMEOUT, database.rows("NOTIFY tower_webhook", &[])).await.ok();
+                timed(STORE_TIMEOUT, database.rows("NOTIFY tower_webhook", &[]))
+                    .await
+                    .ok();
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         });
@@ -49,7 +51,8 @@ impl Wakeups {
     pub(super) fn subscribe(&self) -> watch::Receiver<()> {
         if let Some(target) = &self.listen_at {
             self.listening.call_once(|| {
-                let (target, local, mut alive) = (target.clone(), self.local.clone(), self.alive.subscribe());
+                let (target, local, mut alive) =
+                    (target.clone(), self.local.clone(), self.alive.subscribe());
                 tokio::spawn(async move {
                     tokio::select! {
                         _ = alive.changed() => {}
@@ -65,7 +68,10 @@ impl Wakeups {
 async fn keep_listening(target: &Target, local: &watch::Sender<()>) {
     loop {
         if let Err(error) = listen(target, local).await {
-            tracing::debug!(error = one_line(&*error), "not listening for wake-ups; polling stands in");
+            tracing::debug!(
+                error = one_line(&*error),
+                "not listening for wake-ups; polling stands in"
+            );
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
@@ -74,7 +80,10 @@ async fn keep_listening(target: &Target, local: &watch::Sender<()>) {
 async fn listen(target: &Target, local: &watch::Sender<()>) -> Result<(), BoxError> {
     let (client, mut connection) = target.config.connect(target.tls.clone()).await?;
     let relay = async {
-        while let Some(message) = std::future::poll_fn(|cx| connection.poll_message(cx)).await.transpose()? {
+        while let Some(message) = std::future::poll_fn(|cx| connection.poll_message(cx))
+            .await
+            .transpose()?
+        {
             local.send_if_modified(|()| matches!(message, AsyncMessage::Notification(_)));
         }
         Ok(())

@@ -20,7 +20,9 @@ impl Connection {
     pub(super) async fn open(url: &str) -> RedisResult<Self> {
         if url.starts_with("rediss:") || url.starts_with("valkeys:") {
             // The redis crate takes only the process's provider. One that the application has chosen stays.
-            rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+            rustls::crypto::aws_lc_rs::default_provider()
+                .install_default()
+                .ok();
         }
         // Few retries, so that an outage is answered at once; the next request tries again.
         let config = ConnectionManagerConfig::new()
@@ -32,7 +34,10 @@ impl Connection {
 
         // `INFO` works on managed servers, where `CONFIG` is often withheld.
         let info: InfoDict = redis::cmd("INFO").query_async(&mut single).await?;
-        if let Some(policy) = info.get::<String>("maxmemory_policy").filter(|policy| policy != "noeviction") {
+        if let Some(policy) = info
+            .get::<String>("maxmemory_policy")
+            .filter(|policy| policy != "noeviction")
+        {
             tracing::warn!(
                 policy,
                 "Redis may evict receipts, and their deliveries can then run again; set maxmemory-policy to noeviction"
@@ -41,8 +46,10 @@ impl Connection {
         if info.get::<u8>("cluster_enabled") != Some(1) {
             return Ok(Self::Single(single));
         }
-        let cluster =
-            ClusterClient::builder([url]).connection_timeout(STORE_TIMEOUT).response_timeout(STORE_TIMEOUT).build()?;
+        let cluster = ClusterClient::builder([url])
+            .connection_timeout(STORE_TIMEOUT)
+            .response_timeout(STORE_TIMEOUT)
+            .build()?;
         cluster.get_async_connection().await.map(Self::Cluster)
     }
 }

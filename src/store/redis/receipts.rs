@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use redis::Script;
 
 use super::connection::Connection;
-use crate::store::{Claim, Digest, Lease, Receipt, ReceiptStore, State, StoreError, Terms, fresh_token};
+use crate::store::{
+    Claim, Digest, Lease, Receipt, ReceiptStore, State, StoreError, Terms, fresh_token,
+};
 
 /// Inline receipts in Redis or Valkey, single or clustered, under keys that start with `webhook:`.
 ///
@@ -21,20 +23,37 @@ static UPDATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("upd
 impl RedisStore {
     /// Connects to a `redis://` or `rediss://` URL; for a cluster, that of any node. It warns if the server may evict keys.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
-        Connection::open(url).await.map(Self).map_err(|error| StoreError::new(format!("cannot use Redis: {error}")))
+        Connection::open(url)
+            .await
+            .map(Self)
+            .map_err(|error| StoreError::new(format!("cannot use Redis: {error}")))
     }
 
-    async fn update(&self, held: Lease, state: State, lease: Duration, time_to_live: u64) -> Result<bool, StoreError> {
+    async fn update(
+        &self,
+        held: Lease,
+        state: State,
+        lease: Duration,
+        time_to_live: u64,
+    ) -> Result<bool, StoreError> {
         let mut update = UPDATE.key(name(held.key));
-        update.arg(held.token).arg(state.name()).arg(millis(lease)).arg(time_to_live);
-        update.invoke_async(&mut self.0.clone()).await.map_err(StoreError::new)
+        update
+            .arg(held.token)
+            .arg(state.name())
+            .arg(millis(lease))
+            .arg(time_to_live);
+        update
+            .invoke_async(&mut self.0.clone())
+            .await
+            .map_err(StoreError::new)
     }
 }
 
 #[async_trait]
 impl ReceiptStore for RedisStore {
     async fn claim(&self, receipt: Receipt, terms: Terms) -> Result<Claim, StoreError> {
-        let (token, mut connection, mut claim) = (fresh_token()?, self.0.clone(), CLAIM.key(name(receipt.key)));
+        let (token, mut connection, mut claim) =
+            (fresh_token()?, self.0.clone(), CLAIM.key(name(receipt.key)));
         claim
             .key(receipt.fingerprint.map(name))
             .arg(token)
@@ -53,19 +72,38 @@ impl ReceiptStore for RedisStore {
             "replay" => Ok(Claim::Replay),
             "in progress" => Ok(Claim::InProgress),
             _ => {
-                let key = const_hex::decode_to_array(claimed.rsplit('}').next().unwrap_or_default())
-                    .map_err(StoreError::new)?;
-                Ok(Claim::Granted { lease: Lease { key: Digest(key), token }, attempt })
+                let key =
+                    const_hex::decode_to_array(claimed.rsplit('}').next().unwrap_or_default())
+                        .map_err(StoreError::new)?;
+                Ok(Claim::Granted {
+                    lease: Lease {
+                        key: Digest(key),
+                        token,
+                    },
+                    attempt,
+                })
             }
         }
     }
 
     async fn renew(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
-        self.update(lease, State::Processing, terms.lease, time_to_live(terms.lease, terms)).await
+        self.update(
+            lease,
+            State::Processing,
+            terms.lease,
+            time_to_live(terms.lease, terms),
+        )
+        .await
     }
 
     async fn complete(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
-        self.update(lease, State::Completed, Duration::ZERO, time_to_live(Duration::ZERO, terms)).await
+        self.update(
+            lease,
+            State::Completed,
+            Duration::ZERO,
+            time_to_live(Duration::ZERO, terms),
+        )
+        .await
     }
 
     async fn fail(&self, lease: Lease) -> Result<bool, StoreError> {

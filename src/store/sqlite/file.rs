@@ -28,8 +28,10 @@ pub(super) fn create(path: &Path) -> Result<(), BoxError> {
 
 pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     #[allow(unused_mut, reason = "newer versions of rusqlite need it")]
-    let mut connection =
-        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let mut connection = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
     connection.busy_handler(Some(wait_for_lock))?;
     Ok(connection)
 }
@@ -55,9 +57,10 @@ pub(super) fn connect_for_writing(path: &Path) -> Result<Connection, BoxError> {
 
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     transaction.execute_batch(sql!("version_table"))?;
-    for (version, migration) in
-        pending_migrations(&MIGRATIONS, transaction.query_row(sql!("version"), [], |row| row.get(0))?)?
-    {
+    for (version, migration) in pending_migrations(
+        &MIGRATIONS,
+        transaction.query_row(sql!("version"), [], |row| row.get(0))?,
+    )? {
         transaction.execute_batch(migration)?;
         transaction.execute(sql!("version_insert"), [version])?;
     }
@@ -82,7 +85,10 @@ fn wait_for_lock(tries: i32) -> bool {
 /// Tells one file from another that has taken its path. `None` when there is none.
 pub(super) fn identity(path: &Path) -> Option<u64> {
     #[cfg(unix)]
-    return path.metadata().ok().map(|metadata| std::os::unix::fs::MetadataExt::ino(&metadata));
+    return path
+        .metadata()
+        .ok()
+        .map(|metadata| std::os::unix::fs::MetadataExt::ino(&metadata));
     // Elsewhere an open database cannot be replaced.
     #[cfg(not(unix))]
     return Some(0);

@@ -17,11 +17,11 @@ impl ReceiptStore for SqliteStore {
                 Matched::FinishedByKey => return Ok(Claim::Duplicate),
                 Matched::FinishedByFingerprint => return Ok(Claim::Replay),
                 Matched::Unfinished(found) if found.is_running => return Ok(Claim::InProgress),
-                Matched::Unfinished(found) => {
-                    step.row(sql!("receipt_reclaim"), [found.number, token, lease_ends, retention], |row| {
-                        Ok((Digest(row.get(0)?), row.get(1)?))
-                    })?
-                }
+                Matched::Unfinished(found) => step.row(
+                    sql!("receipt_reclaim"),
+                    [found.number, token, lease_ends, retention],
+                    |row| Ok((Digest(row.get(0)?), row.get(1)?)),
+                )?,
                 Matched::Nothing => {
                     let fingerprint = receipt.fingerprint.map(|digest| digest.0);
                     step.execute(
@@ -35,17 +35,27 @@ impl ReceiptStore for SqliteStore {
                     (receipt.key, 1)
                 }
             };
-            Ok(Claim::Granted { lease: Lease { key, token }, attempt })
+            Ok(Claim::Granted {
+                lease: Lease { key, token },
+                attempt,
+            })
         })
         .await
     }
 
     async fn renew(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
-        self.update(lease, State::Processing, micros(terms.lease), Some(micros(terms.retention))).await
+        self.update(
+            lease,
+            State::Processing,
+            micros(terms.lease),
+            Some(micros(terms.retention)),
+        )
+        .await
     }
 
     async fn complete(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
-        self.update(lease, State::Completed, 0, Some(micros(terms.retention))).await
+        self.update(lease, State::Completed, 0, Some(micros(terms.retention)))
+            .await
     }
 
     async fn fail(&self, lease: Lease) -> Result<bool, StoreError> {
@@ -53,7 +63,18 @@ impl ReceiptStore for SqliteStore {
     }
 
     async fn is_completed(&self, key: Digest) -> Result<bool, StoreError> {
-        let matched = self.write(move |step| matches::find(step, Receipt { key, fingerprint: None }, false)).await?;
+        let matched = self
+            .write(move |step| {
+                matches::find(
+                    step,
+                    Receipt {
+                        key,
+                        fingerprint: None,
+                    },
+                    false,
+                )
+            })
+            .await?;
         Ok(matches!(matched, Matched::FinishedByKey))
     }
 }
@@ -67,7 +88,13 @@ impl SqliteStore {
         retention_micros: Option<i64>,
     ) -> Result<bool, StoreError> {
         self.write(move |step| {
-            let parameters = params![lease.key.0, lease.token, state.name(), step.now + lease_micros, retention_micros];
+            let parameters = params![
+                lease.key.0,
+                lease.token,
+                state.name(),
+                step.now + lease_micros,
+                retention_micros
+            ];
             Ok(step.execute(sql!("receipt_update"), parameters)? == 1)
         })
         .await

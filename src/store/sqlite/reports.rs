@@ -7,33 +7,78 @@ use super::writer::Step;
 use crate::store::sql::{epoch_micros, from_epoch_micros, from_micros};
 use crate::store::{Digest, Entry, Filter, State, Stats, Summary};
 
-pub(super) fn stats(step: Step<'_>, receiver: &str, with_finished: bool) -> rusqlite::Result<Stats> {
+pub(super) fn stats(
+    step: Step<'_>,
+    receiver: &str,
+    with_finished: bool,
+) -> rusqlite::Result<Stats> {
     let mut stats = Stats::default();
-    let number = |row: &Row<'_>, column: usize| row.get::<_, Option<i64>>(column).map(|value| value.unwrap_or(0));
+    let number = |row: &Row<'_>, column: usize| {
+        row.get::<_, Option<i64>>(column)
+            .map(|value| value.unwrap_or(0))
+    };
     step.row(sql!("stats_queue"), [receiver], |row| {
-        let (mut bytes, oldest) = (number(row, 5)?.cast_unsigned(), from_micros(step.now - number(row, 6)?));
-        for (column, state) in
-            [State::Received, State::Processing, State::Failed, State::Dead, State::Completed].into_iter().enumerate()
+        let (mut bytes, oldest) = (
+            number(row, 5)?.cast_unsigned(),
+            from_micros(step.now - number(row, 6)?),
+        );
+        for (column, state) in [
+            State::Received,
+            State::Processing,
+            State::Failed,
+            State::Dead,
+            State::Completed,
+        ]
+        .into_iter()
+        .enumerate()
         {
             // The bytes and the age are of all pending states together, so the first with entries carries them.
             let entries = number(row, column)?.cast_unsigned();
-            stats.add(state, entries, if entries > 0 { std::mem::take(&mut bytes) } else { 0 }, oldest);
+            stats.add(
+                state,
+                entries,
+                if entries > 0 {
+                    std::mem::take(&mut bytes)
+                } else {
+                    0
+                },
+                oldest,
+            );
         }
         Ok(())
     })?;
     if with_finished {
-        let (completed, discarded): (i64, i64) = step.row(sql!("stats_finished"), [receiver], |row| row.try_into())?;
-        stats.add(State::Completed, completed.cast_unsigned(), 0, Default::default());
-        stats.add(State::Discarded, discarded.cast_unsigned(), 0, Default::default());
+        let (completed, discarded): (i64, i64) =
+            step.row(sql!("stats_finished"), [receiver], |row| row.try_into())?;
+        stats.add(
+            State::Completed,
+            completed.cast_unsigned(),
+            0,
+            Default::default(),
+        );
+        stats.add(
+            State::Discarded,
+            discarded.cast_unsigned(),
+            0,
+            Default::default(),
+        );
     }
     Ok(stats)
 }
 
-pub(super) fn list(step: Step<'_>, receiver: &str, filter: &Filter) -> rusqlite::Result<Vec<Entry>> {
+pub(super) fn list(
+    step: Step<'_>,
+    receiver: &str,
+    filter: &Filter,
+) -> rusqlite::Result<Vec<Entry>> {
     // A few dead letters in a long history are found from the queue's side; anything else in time's order.
     let query = match filter.state {
         Some(State::Dead | State::Failed | State::Processing) => {
-            format!(sql!("list"), tables = "webhook_queue q CROSS JOIN webhook_deliveries d", state = "q.state")
+            format!(
+                sql!("list"),
+                tables = "webhook_queue q CROSS JOIN webhook_deliveries d",
+                state = "q.state"
+            )
         }
         _ => format!(
             sql!("list"),
@@ -54,7 +99,10 @@ pub(super) fn list(step: Step<'_>, receiver: &str, filter: &Filter) -> rusqlite:
         ":state": filter.state.map(State::name),
         ":limit": filter.limit,
     };
-    step.connection.prepare(&query)?.query_map(parameters, entry)?.collect()
+    step.connection
+        .prepare(&query)?
+        .query_map(parameters, entry)?
+        .collect()
 }
 
 fn entry(row: &Row<'_>) -> rusqlite::Result<Entry> {

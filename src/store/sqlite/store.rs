@@ -27,14 +27,21 @@ impl SqliteStore {
     /// Opens the file, or creates it readable only by its owner, and migrates it. A newer schema is refused.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path = path.as_ref();
-        let explain = |error: BoxError| StoreError::new(format!("cannot open {}: {error}", path.display()));
+        let explain =
+            |error: BoxError| StoreError::new(format!("cannot open {}: {error}", path.display()));
         if path == Path::new(":memory:") {
-            return Err(explain("a durable store needs a file; tests can use the memory stores".into()));
+            return Err(explain(
+                "a durable store needs a file; tests can use the memory stores".into(),
+            ));
         }
         // Later connections must find the same file if the working directory changes.
         let path = std::path::absolute(path).map_err(|error| explain(error.into()))?;
         let writer = Writer::start(path.clone()).await.map_err(explain)?;
-        Ok(Self { path: path.into(), writer, wakeups: watch::Sender::new(()) })
+        Ok(Self {
+            path: path.into(),
+            writer,
+            wakeups: watch::Sender::new(()),
+        })
     }
 
     /// Runs `effects` in the transaction that completes the delivery, so they happen exactly once.
@@ -56,8 +63,12 @@ impl SqliteStore {
         ticket: Ticket,
         effects: impl FnOnce(&Connection) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
-        let complete = move |step: Step<'_>| match step.execute(sql!("queue_complete"), [ticket.entry, ticket.token])? {
-            0 => Err("the delivery is completed already, or another worker has taken it over".into()),
+        let complete = move |step: Step<'_>| match step
+            .execute(sql!("queue_complete"), [ticket.entry, ticket.token])?
+        {
+            0 => {
+                Err("the delivery is completed already, or another worker has taken it over".into())
+            }
             _ => effects(step.connection),
         };
         self.writer.write(Company::Alone, complete).await
@@ -68,14 +79,19 @@ impl SqliteStore {
         &self,
         statements: impl FnOnce(&Connection) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
-        self.writer.write(Company::Alone, |step| statements(step.connection)).await
+        self.writer
+            .write(Company::Alone, |step| statements(step.connection))
+            .await
     }
 
     pub(super) async fn write<T: Send + 'static>(
         &self,
         step: impl FnOnce(Step<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.writer.write(Company::Shared, |open| Ok(step(open)?)).await.map_err(StoreError::new)
+        self.writer
+            .write(Company::Shared, |open| Ok(step(open)?))
+            .await
+            .map_err(StoreError::new)
     }
 
     /// Reads one snapshot on a connection of its own, so a long report never delays a delivery.
@@ -85,9 +101,15 @@ impl SqliteStore {
     ) -> Result<T, StoreError> {
         let path = self.path.clone();
         let read = move || {
-            step(Step { connection: &*file::connect(&path)?.transaction()?, now: epoch_micros(SystemTime::now()) })
+            step(Step {
+                connection: &*file::connect(&path)?.transaction()?,
+                now: epoch_micros(SystemTime::now()),
+            })
         };
-        tokio::task::spawn_blocking(read).await.map_err(StoreError::new)?.map_err(StoreError::new)
+        tokio::task::spawn_blocking(read)
+            .await
+            .map_err(StoreError::new)?
+            .map_err(StoreError::new)
     }
 }
 

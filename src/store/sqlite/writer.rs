@@ -43,7 +43,9 @@ impl Writer {
             }
             Err(error) => drop(opened.send(Err(error))),
         };
-        std::thread::Builder::new().name("webhook-sqlite".to_owned()).spawn(work)?;
+        std::thread::Builder::new()
+            .name("webhook-sqlite".to_owned())
+            .spawn(work)?;
         open_result.await?.map(|()| Self(jobs))
     }
 
@@ -55,7 +57,12 @@ impl Writer {
     ) -> Result<T, BoxError> {
         let (reply, answer) = oneshot::channel();
         self.0
-            .send(Box::new(Pending { company, step: Some(step), output: None, reply }))
+            .send(Box::new(Pending {
+                company,
+                step: Some(step),
+                output: None,
+                reply,
+            }))
             .map_err(|_| "the writer has stopped")?;
         answer.await?
     }
@@ -82,27 +89,38 @@ impl<T: Send, F: FnOnce(Step<'_>) -> Result<T, BoxError> + Send> Job for Pending
     fn run(&mut self, step: Step<'_>) -> Result<(), BoxError> {
         // A caller that has timed out has been told that nothing is promised.
         if let Some(run) = self.step.take().filter(|_| !self.reply.is_closed()) {
-            self.output = Some(catch_unwind(AssertUnwindSafe(|| run(step))).map_err(|_| "the transaction panicked")??);
+            self.output = Some(
+                catch_unwind(AssertUnwindSafe(|| run(step)))
+                    .map_err(|_| "the transaction panicked")??,
+            );
         }
         Ok(())
     }
 
     fn answer(self: Box<Self>, committed: Result<(), BoxError>) {
         let Self { reply, output, .. } = *self;
-        reply.send(committed.and_then(|()| output.ok_or_else(|| "abandoned".into()))).ok();
+        reply
+            .send(committed.and_then(|()| output.ok_or_else(|| "abandoned".into())))
+            .ok();
     }
 }
 
 fn serve(path: &Path, open: Open, queue: &mpsc::Receiver<Box<dyn Job>>) {
     let mut open = Some(open);
     while let Ok(first) = queue.recv() {
-        let jobs = std::iter::once(first).chain(queue.try_iter()).take(LARGEST_BATCH);
-        let (shared, alone): (Vec<_>, Vec<_>) = jobs.partition(|job| job.company() == Company::Shared);
+        let jobs = std::iter::once(first)
+            .chain(queue.try_iter())
+            .take(LARGEST_BATCH);
+        let (shared, alone): (Vec<_>, Vec<_>) =
+            jobs.partition(|job| job.company() == Company::Shared);
         for mut batch in std::iter::once(shared).chain(alone.into_iter().map(|job| vec![job])) {
-            let Some(company) = batch.first().map(|job| job.company()) else { continue };
+            let Some(company) = batch.first().map(|job| job.company()) else {
+                continue;
+            };
             let committed = match &mut open {
                 Some(open) => open.commit(path, &mut batch),
-                closed => Open::new(path).and_then(|reopened| closed.insert(reopened).commit(path, &mut batch)),
+                closed => Open::new(path)
+                    .and_then(|reopened| closed.insert(reopened).commit(path, &mut batch)),
             };
             match committed {
                 Ok(()) => batch.into_iter().for_each(|job| job.answer(Ok(()))),
@@ -111,7 +129,9 @@ fn serve(path: &Path, open: Open, queue: &mpsc::Receiver<Box<dyn Job>>) {
                     // A fresh connection notices a file that has been repaired or restored.
                     open.take_if(|_| !error.downcast_ref().is_some_and(file::is_busy));
                     let text = StoreError::new(error).to_string();
-                    batch.into_iter().for_each(|job| job.answer(Err(text.clone().into())));
+                    batch
+                        .into_iter()
+                        .for_each(|job| job.answer(Err(text.clone().into())));
                 }
             }
         }
@@ -125,7 +145,10 @@ struct Open {
 
 impl Open {
     fn new(path: &Path) -> Result<Self, BoxError> {
-        Ok(Self { connection: file::connect_for_writing(path)?, file: file::identity(path) })
+        Ok(Self {
+            connection: file::connect_for_writing(path)?,
+            file: file::identity(path),
+        })
     }
 
     fn commit(&self, path: &Path, batch: &mut [Box<dyn Job>]) -> Result<(), BoxError> {
@@ -136,8 +159,12 @@ impl Open {
         let connection = &self.connection;
         let execute = |statement: &str| connection.prepare_cached(statement)?.execute([]).map(drop);
         execute("BEGIN IMMEDIATE")?;
-        let ran =
-            batch.iter_mut().try_for_each(|job| job.run(Step { connection, now: epoch_micros(SystemTime::now()) }));
+        let ran = batch.iter_mut().try_for_each(|job| {
+            job.run(Step {
+                connection,
+                now: epoch_micros(SystemTime::now()),
+            })
+        });
         let committed = ran.and_then(|()| Ok(execute("COMMIT")?));
         if !connection.is_autocommit() {
             execute("ROLLBACK")?;
@@ -147,8 +174,14 @@ impl Open {
 }
 
 impl Step<'_> {
-    pub(super) fn execute(self, statement: &str, parameters: impl rusqlite::Params) -> rusqlite::Result<usize> {
-        self.connection.prepare_cached(statement)?.execute(parameters)
+    pub(super) fn execute(
+        self,
+        statement: &str,
+        parameters: impl rusqlite::Params,
+    ) -> rusqlite::Result<usize> {
+        self.connection
+            .prepare_cached(statement)?
+            .execute(parameters)
     }
 
     pub(super) fn row<T>(
@@ -157,6 +190,8 @@ impl Step<'_> {
         parameters: impl rusqlite::Params,
         read: impl FnOnce(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
     ) -> rusqlite::Result<T> {
-        self.connection.prepare_cached(statement)?.query_row(parameters, read)
+        self.connection
+            .prepare_cached(statement)?
+            .query_row(parameters, read)
     }
 }

@@ -22,7 +22,8 @@ use std::time::Duration;
 pub use self::inbox::inbox;
 pub use self::receipts::receipts;
 use crate::store::{
-    Digest, InboxStore, Job, JobRequest, NewEntry, Next, Receipt, Settlement, StoreError, Summary, Ticket,
+    Digest, InboxStore, Job, JobRequest, NewEntry, Next, Receipt, Settlement, StoreError, Summary,
+    Ticket,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -42,7 +43,10 @@ impl Digests {
             digest[14..].copy_from_slice(&[kind, number]);
             Digest(digest)
         };
-        Receipt { key: digest(0, id), fingerprint: bytes.map(|bytes| digest(1, bytes)) }
+        Receipt {
+            key: digest(0, id),
+            fingerprint: bytes.map(|bytes| digest(1, bytes)),
+        }
     }
 }
 
@@ -56,7 +60,11 @@ struct Receiver<'a> {
 impl<'a> Receiver<'a> {
     fn fresh(store: &'a dyn InboxStore) -> Self {
         let digests = Digests::fresh();
-        Self { store, name: format!("conformance-{}", Digest(digests.0)), digests }
+        Self {
+            store,
+            name: format!("conformance-{}", Digest(digests.0)),
+            digests,
+        }
     }
 
     /// A `push` of 100 bytes whose payload is its id.
@@ -65,14 +73,25 @@ impl<'a> Receiver<'a> {
             receiver: self.name.clone(),
             receipt: self.digests.receipt(id, bytes),
             line: line.map(|line| self.digests.receipt(line, None).key),
-            summary: Summary { id: id.to_string(), event: "push".to_owned(), size: 100, ..Summary::default() },
+            summary: Summary {
+                id: id.to_string(),
+                event: "push".to_owned(),
+                size: 100,
+                ..Summary::default()
+            },
             payload: vec![id].into(),
             has_room: true,
         }
     }
 
     fn request(&self, limit: u32, lease: Duration) -> JobRequest {
-        JobRequest { receiver: self.name.clone(), topics: None, limit, bytes: u64::MAX, lease }
+        JobRequest {
+            receiver: self.name.clone(),
+            topics: None,
+            limit,
+            bytes: u64::MAX,
+            lease,
+        }
     }
 
     async fn claim(&self, limit: u32, lease: Duration) -> Result<Vec<Job>, StoreError> {
@@ -81,5 +100,10 @@ impl<'a> Receiver<'a> {
 }
 
 fn settlement(ticket: Ticket, next: Next) -> Settlement {
-    Settlement { ticket, next, error: None, counts: true }
+    Settlement {
+        ticket,
+        next,
+        error: None,
+        counts: true,
+    }
 }

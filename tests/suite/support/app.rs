@@ -19,7 +19,10 @@ impl Seen {
     }
 
     pub fn ids(&self) -> Vec<String> {
-        self.all().iter().map(|delivery| delivery.id().to_owned()).collect()
+        self.all()
+            .iter()
+            .map(|delivery| delivery.id().to_owned())
+            .collect()
     }
 
     pub fn count(&self) -> usize {
@@ -52,7 +55,10 @@ impl<B> Service<Request<B>> for Seen {
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response<String>, Infallible>>;
 
-    fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), Infallible>> {
+    fn poll_ready(
+        &mut self,
+        _: &mut std::task::Context<'_>,
+    ) -> std::task::Poll<Result<(), Infallible>> {
         Ok(()).into()
     }
 
@@ -72,12 +78,19 @@ pub struct SpyStore {
 }
 
 impl SpyStore {
-    async fn around<T>(&self, step: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    async fn around<T>(
+        &self,
+        step: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
         tokio::task::yield_now().await;
         if self.hangs.load(SeqCst) {
             std::future::pending::<()>().await;
         }
-        let result = if self.is_down.load(SeqCst) { Err(StoreError::new("inner-error-text")) } else { step.await };
+        let result = if self.is_down.load(SeqCst) {
+            Err(StoreError::new("inner-error-text"))
+        } else {
+            step.await
+        };
         tokio::task::yield_now().await;
         result
     }
@@ -121,7 +134,15 @@ pub fn github() -> WebhookBuilder {
 impl App {
     pub fn new(builder: WebhookBuilder) -> Self {
         let (seen, store) = (Seen::default(), SpyStore::default());
-        Self { service: builder.dedupe("test", store.clone()).build().unwrap().layer(seen.clone()), seen, store }
+        Self {
+            service: builder
+                .dedupe("test", store.clone())
+                .build()
+                .unwrap()
+                .layer(seen.clone()),
+            seen,
+            store,
+        }
     }
 
     pub async fn send(&self, request: Request<impl Body<Data = Bytes> + Send + 'static>) -> Answer {
@@ -129,18 +150,41 @@ impl App {
     }
 
     pub async fn outcome(&self, delivery: &TestDelivery) -> Outcome {
-        self.send(delivery.signed(&secrets())).await.outcome.unwrap()
+        self.send(delivery.signed(&secrets()))
+            .await
+            .outcome
+            .unwrap()
     }
 
     /// Sends a request that must be refused with this status and cause, before the store and the handler.
-    pub async fn refuses(&self, request: Request<impl Body<Data = Bytes> + Send + 'static>, status: u16, cause: &str) {
+    pub async fn refuses(
+        &self,
+        request: Request<impl Body<Data = Bytes> + Send + 'static>,
+        status: u16,
+        cause: &str,
+    ) {
         let before = (self.store.claims.load(SeqCst), self.seen.count());
         let answer = self.send(request).await;
-        assert!(answer.status == status && answer.text.contains(cause), "expected {status} {cause:?}, got {answer:?}");
-        assert!(answer.text.starts_with(answer.outcome.unwrap().name()), "{answer:?}");
-        let is_own = |name: &http::HeaderName| ["content-type", "allow", "retry-after"].contains(&name.as_str());
-        assert!(answer.headers.keys().all(is_own), "a request's header came back: {answer:?}");
-        assert_eq!((self.store.claims.load(SeqCst), self.seen.count()), before, "{answer:?}");
+        assert!(
+            answer.status == status && answer.text.contains(cause),
+            "expected {status} {cause:?}, got {answer:?}"
+        );
+        assert!(
+            answer.text.starts_with(answer.outcome.unwrap().name()),
+            "{answer:?}"
+        );
+        let is_own = |name: &http::HeaderName| {
+            ["content-type", "allow", "retry-after"].contains(&name.as_str())
+        };
+        assert!(
+            answer.headers.keys().all(is_own),
+            "a request's header came back: {answer:?}"
+        );
+        assert_eq!(
+            (self.store.claims.load(SeqCst), self.seen.count()),
+            before,
+            "{answer:?}"
+        );
     }
 }
 
@@ -155,9 +199,17 @@ pub struct Answer {
 impl Answer {
     pub async fn of<B: Body>(response: Response<B>) -> Self {
         let (head, body) = response.into_parts();
-        let text =
-            body.collect().await.map(|body| String::from_utf8_lossy(&body.to_bytes()).into_owned()).unwrap_or_default();
-        Self { status: head.status.as_u16(), text, outcome: head.extensions.get().copied(), headers: head.headers }
+        let text = body
+            .collect()
+            .await
+            .map(|body| String::from_utf8_lossy(&body.to_bytes()).into_owned())
+            .unwrap_or_default();
+        Self {
+            status: head.status.as_u16(),
+            text,
+            outcome: head.extensions.get().copied(),
+            headers: head.headers,
+        }
     }
 }
 
@@ -176,11 +228,15 @@ pub fn streamed(
 }
 
 pub fn unreadable() -> impl Body<Data = Bytes, Error = Infallible> + Send + 'static {
-    streamed(futures_util::stream::poll_fn(|_| panic!("the body was read")))
+    streamed(futures_util::stream::poll_fn(|_| {
+        panic!("the body was read")
+    }))
 }
 
 /// Sends `start` and then nothing.
-pub fn stalling(start: impl Into<Bytes>) -> impl Body<Data = Bytes, Error = Infallible> + Send + 'static {
+pub fn stalling(
+    start: impl Into<Bytes>,
+) -> impl Body<Data = Bytes, Error = Infallible> + Send + 'static {
     streamed(futures_util::stream::iter([start.into()]).chain(futures_util::stream::pending()))
 }
 
@@ -196,8 +252,10 @@ impl<B> EditRequest for Request<B> {
     }
 
     fn adding(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
-        self.headers_mut()
-            .append(name.parse::<http::HeaderName>().unwrap(), http::HeaderValue::from_bytes(value.as_ref()).unwrap());
+        self.headers_mut().append(
+            name.parse::<http::HeaderName>().unwrap(),
+            http::HeaderValue::from_bytes(value.as_ref()).unwrap(),
+        );
         self
     }
 

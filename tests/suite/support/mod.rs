@@ -46,10 +46,12 @@ pub fn push(number: usize) -> TestDelivery {
 }
 
 pub fn push_to(number: usize, repository: usize) -> TestDelivery {
-    let repository =
-        json!({"id": repository, "full_name": format!("acme/app{repository}"), "owner": {"id": 9, "login": "acme"}});
-    event("push", json!({"ref": "refs/heads/main", "after": number.to_string(), "repository": repository}))
-        .id(format!("id-{number}"))
+    let repository = json!({"id": repository, "full_name": format!("acme/app{repository}"), "owner": {"id": 9, "login": "acme"}});
+    event(
+        "push",
+        json!({"ref": "refs/heads/main", "after": number.to_string(), "repository": repository}),
+    )
+    .id(format!("id-{number}"))
 }
 
 /// A JSON object of exactly `size` bytes.
@@ -70,7 +72,10 @@ pub fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = 
     async move {
         let started = std::time::Instant::now();
         while !holds().await {
-            assert!(started.elapsed() < Duration::from_secs(120), "never came true: {caller}");
+            assert!(
+                started.elapsed() < Duration::from_secs(120),
+                "never came true: {caller}"
+            );
             sleep(ms(10)).await;
         }
     }
@@ -82,7 +87,10 @@ pub fn rounds(short: usize) -> usize {
 }
 
 /// A running worker.
-pub struct Running(tokio::sync::oneshot::Sender<()>, tokio::task::JoinHandle<Result<(), StoreError>>);
+pub struct Running(
+    tokio::sync::oneshot::Sender<()>,
+    tokio::task::JoinHandle<Result<(), StoreError>>,
+);
 
 pub fn start<S>(worker: worker::Worker<S>) -> Running
 where

@@ -13,7 +13,13 @@ use super::*;
 pub async fn serve(router: axum::Router) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let addr = listener.local_addr().unwrap();
-    tokio::spawn(axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).into_future());
+    tokio::spawn(
+        axum::serve(
+            listener,
+            router.into_make_service_with_connect_info::<SocketAddr>(),
+        )
+        .into_future(),
+    );
     addr
 }
 
@@ -36,20 +42,32 @@ impl Http {
     pub fn version(version: u8) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
-        Self(Client::builder(TokioExecutor::new()).http2_only(version == 2).build(connector))
+        Self(
+            Client::builder(TokioExecutor::new())
+                .http2_only(version == 2)
+                .build(connector),
+        )
     }
 
-    pub async fn try_send(&self, addr: SocketAddr, mut request: Request<Buffered>) -> Option<Answer> {
+    pub async fn try_send(
+        &self,
+        addr: SocketAddr,
+        mut request: Request<Buffered>,
+    ) -> Option<Answer> {
         *request.uri_mut() = format!("http://{addr}{}", request.uri()).parse().unwrap();
         Some(Answer::of(self.0.request(request).await.ok()?).await)
     }
 
     pub async fn deliver(&self, addr: SocketAddr, delivery: &TestDelivery) -> Answer {
-        self.try_send(addr, delivery.signed(&secrets())).await.expect("no answer")
+        self.try_send(addr, delivery.signed(&secrets()))
+            .await
+            .expect("no answer")
     }
 
     pub async fn get(&self, addr: SocketAddr, path: &str) -> Answer {
-        self.try_send(addr, Request::get(path).body(Buffered::default()).unwrap()).await.expect("no answer")
+        self.try_send(addr, Request::get(path).body(Buffered::default()).unwrap())
+            .await
+            .expect("no answer")
     }
 }
 

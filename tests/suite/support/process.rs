@@ -17,12 +17,24 @@ pub fn cli(dir: &Path, arguments: &str) -> Command {
 
 /// `cargo test` builds the examples beside the test binaries.
 pub fn example(dir: &Path, name: &str) -> Command {
-    isolated(&std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name), dir)
+    isolated(
+        &std::env::current_exe()
+            .unwrap()
+            .parent()
+            .unwrap()
+            .with_file_name("examples")
+            .join(name),
+        dir,
+    )
 }
 
 fn isolated(program: &Path, dir: &Path) -> Command {
     let mut command = Command::new(program);
-    command.current_dir(dir).env_clear().env("WEBHOOK_SECRET", SECRET).env("WEBHOOK_ADDR", "127.0.0.1:0");
+    command
+        .current_dir(dir)
+        .env_clear()
+        .env("WEBHOOK_SECRET", SECRET)
+        .env("WEBHOOK_ADDR", "127.0.0.1:0");
     command
 }
 
@@ -38,10 +50,22 @@ pub struct Finished {
 }
 
 pub async fn run(command: &mut Command) -> Finished {
-    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap();
+    let child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let output = tokio::task::spawn_blocking(|| child.wait_with_output())
+        .await
+        .unwrap()
+        .unwrap();
     let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
-    Finished { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Finished {
+        code: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 impl Finished {
@@ -63,7 +87,9 @@ impl Finished {
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// Killed when dropped.
@@ -82,8 +108,10 @@ impl Process {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let pipes: [Box<dyn Read + Send>; 2] =
-            [Box::new(child.stdout.take().unwrap()), Box::new(child.stderr.take().unwrap())];
+        let pipes: [Box<dyn Read + Send>; 2] = [
+            Box::new(child.stdout.take().unwrap()),
+            Box::new(child.stderr.take().unwrap()),
+        ];
         let output: [Arc<Mutex<String>>; 2] = Default::default();
         let read = |(pipe, text): (_, Arc<Mutex<String>>)| {
             std::thread::spawn(move || {
@@ -112,7 +140,12 @@ impl Process {
         self.says(&format!("{path}\n")).await;
         self.stderr()
             .lines()
-            .find_map(|line| line.strip_prefix("listening on http://")?.strip_suffix(path)?.parse().ok())
+            .find_map(|line| {
+                line.strip_prefix("listening on http://")?
+                    .strip_suffix(path)?
+                    .parse()
+                    .ok()
+            })
             .unwrap()
     }
 
@@ -134,7 +167,10 @@ impl Process {
 
     /// The ids of the deliveries that `serve` has printed.
     pub fn handled(&self) -> Vec<String> {
-        json_lines(&self.stdout()).iter().map(|line| line["id"].as_str().unwrap().to_owned()).collect()
+        json_lines(&self.stdout())
+            .iter()
+            .map(|line| line["id"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     pub fn pid(&self) -> u32 {
@@ -146,7 +182,13 @@ impl Process {
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.pid())]).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {}", self.pid())])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     /// Asks it to stop, and waits for a clean exit and all its output.
@@ -154,13 +196,20 @@ impl Process {
         self.signal("TERM");
         eventually(async || !self.is_running()).await;
         self.kill();
-        assert_eq!(self.child.wait().unwrap().code(), Some(0), "{}", self.stderr());
+        assert_eq!(
+            self.child.wait().unwrap().code(),
+            Some(0),
+            "{}",
+            self.stderr()
+        );
     }
 
     pub fn kill(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();
-        self.readers.drain(..).for_each(|reader| reader.join().unwrap());
+        self.readers
+            .drain(..)
+            .for_each(|reader| reader.join().unwrap());
     }
 }
 

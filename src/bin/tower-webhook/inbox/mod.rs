@@ -63,28 +63,51 @@ enum Action {
     },
 }
 
-pub async fn run(Args { action, inbox, name, json }: Args) -> Result<()> {
+pub async fn run(
+    Args {
+        action,
+        inbox,
+        name,
+        json,
+    }: Args,
+) -> Result<()> {
     let store = StoreUrl::parse(&inbox)?.existing()?.inbox().await?;
     let names = match name {
         Some(name) => vec![name],
         None => store.receivers().await?,
     };
-    let inboxes: Vec<_> = names.into_iter().map(|name| Inbox::new(name, store.clone())).collect();
+    let inboxes: Vec<_> = names
+        .into_iter()
+        .map(|name| Inbox::new(name, store.clone()))
+        .collect();
     let count = |what: &str, count: u64| {
-        print(if json { json!({ what: count }).to_string() } else { format!("{what} {count}") })
+        print(if json {
+            json!({ what: count }).to_string()
+        } else {
+            format!("{what} {count}")
+        })
     };
 
     match action {
         Action::Stats => {
-            let stats = futures_util::future::try_join_all(inboxes.iter().map(Inbox::stats)).await?;
+            let stats =
+                futures_util::future::try_join_all(inboxes.iter().map(Inbox::stats)).await?;
             render::stats(inboxes.iter().map(Inbox::name).zip(stats).collect(), json)
         }
         Action::List { selection, limit } => list(selection.pages(&inboxes), limit, json).await,
-        Action::Show { selection, encryption } => {
+        Action::Show {
+            selection,
+            encryption,
+        } => {
             let mut pages = selection.pages(&inboxes);
             while let Some(page) = pages.next(100).await? {
                 for (inbox, entry) in page {
-                    render::show(inbox.name(), &entry, encryption.apply(inbox.clone())?.show(&entry).await, json)?;
+                    render::show(
+                        inbox.name(),
+                        &entry,
+                        encryption.apply(inbox.clone())?.show(&entry).await,
+                        json,
+                    )?;
                 }
             }
             pages.ensure_every_id_was_found()
@@ -102,7 +125,10 @@ pub async fn run(Args { action, inbox, name, json }: Args) -> Result<()> {
 }
 
 async fn list(mut pages: Pages<'_>, limit: Option<usize>, json: bool) -> Result<()> {
-    let (mut left, mut rows) = (limit.unwrap_or(if json { usize::MAX } else { 100 }), Vec::new());
+    let (mut left, mut rows) = (
+        limit.unwrap_or(if json { usize::MAX } else { 100 }),
+        Vec::new(),
+    );
     while left > 0
         && let Some(page) = pages.next(left.min(1000)).await?
     {
@@ -141,27 +167,44 @@ async fn change(
     change: Change,
     count: impl Fn(&str, u64) -> Result<()>,
 ) -> Result<()> {
-    if change == Change::Replay && selection.state == Some(State::Completed) && selection.ids.is_empty() {
+    if change == Change::Replay
+        && selection.state == Some(State::Completed)
+        && selection.ids.is_empty()
+    {
         bail!("completed deliveries run again only by id");
     }
     let (mut pages, mut selected, mut changed) = (selection.pages(inboxes), 0, 0);
     while let Some(page) = pages.next(1000).await? {
         selected += page.len() as u64;
         for inbox in inboxes {
-            let entries: Vec<_> =
-                page.iter().filter(|(owner, _)| owner.name() == inbox.name()).map(|(_, entry)| entry.clone()).collect();
-            changed +=
-                if change == Change::Replay { inbox.replay(&entries).await? } else { inbox.discard(&entries).await? };
+            let entries: Vec<_> = page
+                .iter()
+                .filter(|(owner, _)| owner.name() == inbox.name())
+                .map(|(_, entry)| entry.clone())
+                .collect();
+            changed += if change == Change::Replay {
+                inbox.replay(&entries).await?
+            } else {
+                inbox.discard(&entries).await?
+            };
         }
     }
     let (what, rule) = match change {
-        Change::Replay => {
-            ("replayed", "only failed and dead deliveries, and completed ones whose payload was kept, can be replayed")
-        }
-        Change::Discard => ("discarded", "only received, failed and dead deliveries can be discarded"),
+        Change::Replay => (
+            "replayed",
+            "only failed and dead deliveries, and completed ones whose payload was kept, can be replayed",
+        ),
+        Change::Discard => (
+            "discarded",
+            "only received, failed and dead deliveries can be discarded",
+        ),
     };
     count(what, changed)?;
     pages.ensure_every_id_was_found()?;
-    ensure!(selection.ids.is_empty() || changed == selected, "{} left alone: {rule}", selected - changed);
+    ensure!(
+        selection.ids.is_empty() || changed == selected,
+        "{} left alone: {rule}",
+        selected - changed
+    );
     Ok(())
 }

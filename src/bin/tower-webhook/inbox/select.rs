@@ -39,8 +39,11 @@ impl Selection {
     pub fn pages<'a>(&self, inboxes: &'a [Inbox]) -> Pages<'a> {
         let mut filter = Filter::new();
         (filter.state, filter.until, filter.after) = (self.state, self.until, self.after);
-        (filter.event, filter.repository, filter.secret_label) =
-            (self.event.clone(), self.repo.clone(), self.secret_label.clone());
+        (filter.event, filter.repository, filter.secret_label) = (
+            self.event.clone(),
+            self.repo.clone(),
+            self.secret_label.clone(),
+        );
         filter.ids = (!self.ids.is_empty()).then(|| self.ids.clone());
         Pages {
             inboxes,
@@ -63,7 +66,13 @@ impl<'a> Pages<'a> {
     pub async fn next(&mut self, limit: usize) -> Result<Option<Vec<(&'a Inbox, Entry)>>> {
         let (filter, mut page) = (self.filter.clone().limit(limit.try_into()?), Vec::new());
         for inbox in self.inboxes.iter().filter(|_| !self.is_done) {
-            page.extend(inbox.list(&filter).await?.into_iter().map(|entry| (inbox, entry)));
+            page.extend(
+                inbox
+                    .list(&filter)
+                    .await?
+                    .into_iter()
+                    .map(|entry| (inbox, entry)),
+            );
         }
         page.sort_by_key(|(_, entry)| (entry.received_at, entry.number));
         page.truncate(limit);
@@ -71,31 +80,48 @@ impl<'a> Pages<'a> {
         for (_, entry) in &page {
             self.unseen_ids.remove(&entry.summary.id);
         }
-        let Some((_, last)) = page.last() else { return Ok(None) };
+        let Some((_, last)) = page.last() else {
+            return Ok(None);
+        };
         self.filter = filter.after(last);
         Ok(Some(page))
     }
 
     pub fn cursor(&self) -> Option<String> {
         let (time, number) = self.filter.after?;
-        Some(format!("{}-{number}", time.duration_since(UNIX_EPOCH).ok()?.as_micros()))
+        Some(format!(
+            "{}-{number}",
+            time.duration_since(UNIX_EPOCH).ok()?.as_micros()
+        ))
     }
 
     pub fn ensure_every_id_was_found(self) -> Result<()> {
-        ensure!(self.unseen_ids.is_empty(), "no such delivery: {}", Vec::from_iter(self.unseen_ids).join(", "));
+        ensure!(
+            self.unseen_ids.is_empty(),
+            "no such delivery: {}",
+            Vec::from_iter(self.unseen_ids).join(", ")
+        );
         Ok(())
     }
 }
 
 fn cursor(text: &str) -> Result<(SystemTime, i64)> {
     let (micros, number) = text.split_once('-').context("this is no cursor")?;
-    Ok((UNIX_EPOCH + Duration::from_micros(micros.parse()?), number.parse()?))
+    Ok((
+        UNIX_EPOCH + Duration::from_micros(micros.parse()?),
+        number.parse()?,
+    ))
 }
 
 fn time(text: &str) -> Result<SystemTime> {
-    let ago = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
+    let ago = humantime::parse_duration(text)
+        .ok()
+        .and_then(|age| SystemTime::now().checked_sub(age));
     let at = || {
-        humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00"))).ok()
+        humantime::parse_rfc3339_weak(text)
+            .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")))
+            .ok()
     };
-    ago.or_else(at).context("write an age such as 2h, or a UTC date or time such as 2027-01-31T12:00:00Z")
+    ago.or_else(at)
+        .context("write an age such as 2h, or a UTC date or time such as 2027-01-31T12:00:00Z")
 }

@@ -45,7 +45,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let uri = args.url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+    let uri = args
+        .url
+        .parse::<Uri>()
+        .ok()
+        .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
     let uri = uri.context("bad URL; write one such as http://127.0.0.1:3000/webhook")?;
     let provider = args.signing.provider(&args.provider)?;
     ensure!(
@@ -55,8 +59,13 @@ pub async fn run(args: Args) -> Result<()> {
     );
 
     let sample = samples::of(provider.name(), &args.event, args.id.as_deref());
-    let payload = args.file.as_deref().map_or_else(|| Ok(sample.payload.to_string().into_bytes()), options::read)?;
-    let mut delivery = TestDelivery::new(sample.event, payload).provider(provider).to(&args.url);
+    let payload = args.file.as_deref().map_or_else(
+        || Ok(sample.payload.to_string().into_bytes()),
+        options::read,
+    )?;
+    let mut delivery = TestDelivery::new(sample.event, payload)
+        .provider(provider)
+        .to(&args.url);
     delivery = args.id.iter().fold(delivery, TestDelivery::id);
     if args.form {
         delivery = delivery.form();
@@ -67,8 +76,8 @@ pub async fn run(args: Args) -> Result<()> {
     if uri.scheme_str() == Some("http") {
         return send_all(HttpConnector::new(), requests).await;
     }
-    let roots =
-        HttpsConnectorBuilder::new().with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())?;
+    let roots = HttpsConnectorBuilder::new()
+        .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())?;
     send_all(roots.https_only().enable_http1().build(), requests).await
 }
 
@@ -80,14 +89,29 @@ async fn send_all(
     let mut refused: Option<StatusCode> = None;
     for request in requests {
         let exchange = async {
-            let (head, body) = client.request(request?).await.context("cannot reach the receiver")?.into_parts();
-            let text = Limited::new(body, 64 << 10).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+            let (head, body) = client
+                .request(request?)
+                .await
+                .context("cannot reach the receiver")?
+                .into_parts();
+            let text = Limited::new(body, 64 << 10)
+                .collect()
+                .await
+                .map(|body| body.to_bytes())
+                .unwrap_or_default();
             anyhow::Ok((head.status, text))
         };
-        let (status, text) =
-            tokio::time::timeout(Duration::from_secs(30), exchange).await.context("no answer within 30 seconds")??;
-        print(format!("{} {}", status.as_u16(), printable(String::from_utf8_lossy(&text).trim_end())))?;
+        let (status, text) = tokio::time::timeout(Duration::from_secs(30), exchange)
+            .await
+            .context("no answer within 30 seconds")??;
+        print(format!(
+            "{} {}",
+            status.as_u16(),
+            printable(String::from_utf8_lossy(&text).trim_end())
+        ))?;
         refused = refused.or((!status.is_success()).then_some(status));
     }
-    refused.map_or(Ok(()), |status| Err(anyhow!("the receiver answered {status}")))
+    refused.map_or(Ok(()), |status| {
+        Err(anyhow!("the receiver answered {status}"))
+    })
 }

@@ -56,10 +56,21 @@ pub struct Args {
     pub metrics_addr: Option<String>,
 
     /// Only these source addresses or CIDR ranges; or `github`, for its published and refreshed list
-    #[arg(long, value_delimiter = ',', value_name = "RANGES", help_heading = "Guards")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        value_name = "RANGES",
+        help_heading = "Guards"
+    )]
     pub allow_from: Vec<String>,
     /// Believe X-Forwarded-For from these proxies
-    #[arg(long, value_delimiter = ',', value_name = "RANGES", requires = "allow_from", help_heading = "Guards")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        value_name = "RANGES",
+        requires = "allow_from",
+        help_heading = "Guards"
+    )]
     pub trust_proxy: Vec<String>,
     /// The most deliveries for each repository, such as 6000/1m
     #[arg(long, value_name = "N/PERIOD", value_parser = rate_limit, help_heading = "Guards")]
@@ -97,6 +108,11 @@ pub struct InboxOnly {
 }
 
 fn rate_limit(text: &str) -> Result<RateLimitLayer> {
-    let (count, per) = text.split_once('/').context("write a count and a period, such as 6000/1m")?;
-    Ok(RateLimitLayer::per_repository(count.parse()?, period(per)?)?)
+    let (count, per) = text
+        .split_once('/')
+        .context("write a count and a period, such as 6000/1m")?;
+    Ok(RateLimitLayer::per_repository(
+        count.parse()?,
+        period(per)?,
+    )?)
 }

@@ -28,13 +28,24 @@ pub enum Handler {
 
 impl Handler {
     pub fn new(args: &Args, senders: &[Sender], has_live_view: bool) -> Result<Self> {
-        let Some(url) = &args.forward else { return Ok(if has_live_view { Self::Show } else { Self::Print }) };
+        let Some(url) = &args.forward else {
+            return Ok(if has_live_view {
+                Self::Show
+            } else {
+                Self::Print
+            });
+        };
         let own = options::secrets(args.forward_secret_file.as_slice(), "FORWARD_SECRET")?;
         let forward = |sender: &Sender| {
             let secrets = own.as_ref().unwrap_or(&sender.secrets).clone();
-            Ok((sender.name.clone(), Forward::new(url, secrets).context("bad --forward")?))
+            Ok((
+                sender.name.clone(),
+                Forward::new(url, secrets).context("bad --forward")?,
+            ))
         };
-        Ok(Self::Forward(senders.iter().map(forward).collect::<Result<_>>()?))
+        Ok(Self::Forward(
+            senders.iter().map(forward).collect::<Result<_>>()?,
+        ))
     }
 
     /// The line is out before the delivery counts as handled, so a crash can repeat one but never lose one.
@@ -43,7 +54,9 @@ impl Handler {
             Self::Print => Ok(print(line(&delivery)?)?),
             Self::Show => Ok(()),
             Self::Forward(by_sender) => {
-                let forward = by_sender.iter().find(|(name, _)| name == delivery.provider().name());
+                let forward = by_sender
+                    .iter()
+                    .find(|(name, _)| name == delivery.provider().name());
                 forward
                     .ok_or("this delivery is from a provider that this process does not serve")?
                     .1
@@ -87,9 +100,9 @@ impl Service<Delivery> for Handler {
     fn call(&mut self, delivery: Delivery) -> Self::Future {
         match self {
             // A reader that stalls must hold up the worker only, never the receiver.
-            Self::Print => {
-                Box::pin(async move { Ok(tokio::task::spawn_blocking(move || print(line(&delivery)?)).await??) })
-            }
+            Self::Print => Box::pin(async move {
+                Ok(tokio::task::spawn_blocking(move || print(line(&delivery)?)).await??)
+            }),
             _ => Box::pin(self.clone().handle(delivery)),
         }
     }
@@ -109,17 +122,29 @@ impl Service<Request<Buffered>> for Inline {
     }
 
     fn call(&mut self, mut request: Request<Buffered>) -> Self::Future {
-        let (handler, delivery) = (self.0.clone(), request.extensions_mut().remove::<Delivery>());
+        let (handler, delivery) = (
+            self.0.clone(),
+            request.extensions_mut().remove::<Delivery>(),
+        );
         let on_failure = if matches!(handler, Handler::Forward(_)) {
             StatusCode::BAD_GATEWAY
         } else {
             StatusCode::INTERNAL_SERVER_ERROR
         };
         Box::pin(async move {
-            let Err(error) = async { handler.handle(delivery.ok_or("no verified delivery")?).await }.await else {
+            let Err(error) = async {
+                handler
+                    .handle(delivery.ok_or("no verified delivery")?)
+                    .await
+            }
+            .await
+            else {
                 return Ok(text(StatusCode::OK, "processed: handled\n"));
             };
-            tracing::warn!(error = format!("{:#}", anyhow::Error::from_boxed(error)), "the handler failed");
+            tracing::warn!(
+                error = format!("{:#}", anyhow::Error::from_boxed(error)),
+                "the handler failed"
+            );
             Ok(text(
                 on_failure,
                 "failed: the delivery could not be passed on; see the receiver's log, then redeliver\n",

@@ -32,33 +32,65 @@ pub async fn run(args: Args) -> Result<()> {
     match &args.dedupe {
         Some(url) => inline(&args, StoreUrl::parse(url)?, senders, handler).await,
         None => {
-            durable(&args, StoreUrl::parse(args.inbox.as_deref().unwrap_or(DEFAULT_INBOX))?, senders, handler).await
+            durable(
+                &args,
+                StoreUrl::parse(args.inbox.as_deref().unwrap_or(DEFAULT_INBOX))?,
+                senders,
+                handler,
+            )
+            .await
         }
     }
 }
 
-async fn inline(args: &Args, store: StoreUrl<'_>, senders: Vec<Sender>, handler: Handler) -> Result<()> {
+async fn inline(
+    args: &Args,
+    store: StoreUrl<'_>,
+    senders: Vec<Sender>,
+    handler: Handler,
+) -> Result<()> {
     let mut dedupe = DedupeLayer::new(store.name(args.name.as_deref())?, store.receipts().await?);
     dedupe = args.lease.into_iter().fold(dedupe, DedupeLayer::lease);
-    dedupe = args.retention.into_iter().fold(dedupe, DedupeLayer::retention);
+    dedupe = args
+        .retention
+        .into_iter()
+        .fold(dedupe, DedupeLayer::retention);
     let routes = senders::routes(senders, |builder| {
-        Ok(builder.dedupe_with(dedupe.clone()).build()?.layer(Inline(handler.clone())))
+        Ok(builder
+            .dedupe_with(dedupe.clone())
+            .build()?
+            .layer(Inline(handler.clone())))
     })?;
 
     metrics::start(args.metrics_addr.as_deref(), None).await?;
     let stop = stop_signal()?;
     server::serve_routes(server::listen(&args.addr, "/webhook").await?, routes, stop).await;
-    if tokio::time::timeout(Duration::from_secs(15), dedupe.idle()).await.is_err() {
+    if tokio::time::timeout(Duration::from_secs(15), dedupe.idle())
+        .await
+        .is_err()
+    {
         tracing::warn!("stopping with handlers still running; their deliveries can be redelivered");
     }
     Ok(())
 }
 
-async fn durable(args: &Args, store: StoreUrl<'_>, senders: Vec<Sender>, handler: Handler) -> Result<()> {
-    let mut inbox = args.encryption.apply(Inbox::new(store.name(args.name.as_deref())?, store.inbox().await?))?;
+async fn durable(
+    args: &Args,
+    store: StoreUrl<'_>,
+    senders: Vec<Sender>,
+    handler: Handler,
+) -> Result<()> {
+    let mut inbox = args.encryption.apply(Inbox::new(
+        store.name(args.name.as_deref())?,
+        store.inbox().await?,
+    ))?;
     inbox = args.retention.into_iter().fold(inbox, Inbox::retention);
     if let Some(key) = &args.inbox_only.order_by {
-        inbox = inbox.order_by(if key == "owner" { OrderBy::owner() } else { OrderBy::repository() });
+        inbox = inbox.order_by(if key == "owner" {
+            OrderBy::owner()
+        } else {
+            OrderBy::repository()
+        });
     }
     if args.inbox_only.keep_payloads {
         inbox = inbox.keep_payloads();
@@ -68,8 +100,8 @@ async fn durable(args: &Args, store: StoreUrl<'_>, senders: Vec<Sender>, handler
     metrics::start(args.metrics_addr.as_deref(), Some(inbox.clone())).await?;
     let stop = stop_signal()?.shared();
     let listener = server::listen(&args.addr, "/webhook").await?;
-    let worker =
-        (!args.inbox_only.no_worker).then(|| tokio::spawn(worker(args, &inbox, handler).run_until(stop.clone())));
+    let worker = (!args.inbox_only.no_worker)
+        .then(|| tokio::spawn(worker(args, &inbox, handler).run_until(stop.clone())));
     server::serve_routes(listener, routes, stop).await;
     OptionFuture::from(worker).await.transpose()?.transpose()?;
     Ok(())
@@ -77,8 +109,23 @@ async fn durable(args: &Args, store: StoreUrl<'_>, senders: Vec<Sender>, handler
 
 fn worker(args: &Args, inbox: &Inbox, handler: Handler) -> Worker<Handler> {
     let flags = &args.inbox_only;
-    let mut worker = args.lease.into_iter().fold(inbox.worker(handler), Worker::lease);
-    worker = flags.max_attempts.map(u32::from).into_iter().fold(worker, Worker::max_attempts);
-    worker = flags.concurrency.map(u32::from).into_iter().fold(worker, Worker::concurrency);
-    if flags.circuit_breaker { worker.circuit_breaker(CircuitBreaker::new()) } else { worker }
+    let mut worker = args
+        .lease
+        .into_iter()
+        .fold(inbox.worker(handler), Worker::lease);
+    worker = flags
+        .max_attempts
+        .map(u32::from)
+        .into_iter()
+        .fold(worker, Worker::max_attempts);
+    worker = flags
+        .concurrency
+        .map(u32::from)
+        .into_iter()
+        .fold(worker, Worker::concurrency);
+    if flags.circuit_breaker {
+        worker.circuit_breaker(CircuitBreaker::new())
+    } else {
+        worker
+    }
 }

@@ -29,7 +29,9 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn listen(addr: &str, path: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(addr).await.with_context(|| format!("cannot listen on {addr}"))?;
+    let listener = TcpListener::bind(addr)
+        .await
+        .with_context(|| format!("cannot listen on {addr}"))?;
     eprintln!("listening on http://{}{path}", listener.local_addr()?);
     Ok(listener)
 }
@@ -46,14 +48,24 @@ where
 {
     let respond = move |mut request: Request<Incoming>, peer: SocketAddr| {
         let path = request.uri().path().trim_end_matches('/');
-        let (route, is_health) = (routes.iter().find(|(route, _)| route == path), path == "/healthz");
+        let (route, is_health) = (
+            routes.iter().find(|(route, _)| route == path),
+            path == "/healthz",
+        );
         request.extensions_mut().insert(peer);
         let answer = route.map(|(_, service)| service.clone().call(request));
         async move {
             match answer {
-                Some(answer) => answer.await.unwrap_or_else(|never| match never {}).map(Either::Left),
+                Some(answer) => answer
+                    .await
+                    .unwrap_or_else(|never| match never {})
+                    .map(Either::Left),
                 None if is_health => text(StatusCode::OK, "ok\n").map(Either::Right),
-                None => text(StatusCode::NOT_FOUND, "not found: deliveries go to /webhook\n").map(Either::Right),
+                None => text(
+                    StatusCode::NOT_FOUND,
+                    "not found: deliveries go to /webhook\n",
+                )
+                .map(Either::Right),
             }
         }
     };
@@ -69,8 +81,14 @@ pub async fn serve<F, B>(
     B: Body<Data = Bytes, Error: Into<tower_webhook::BoxError>> + Send + 'static,
 {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(HEAD_TIMEOUT);
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(HEAD_TIMEOUT);
     let (respond, connections, mut stop) = (Arc::new(respond), GracefulShutdown::new(), pin!(stop));
     loop {
         let (stream, peer) = tokio::select! {
@@ -92,7 +110,11 @@ pub async fn serve<F, B>(
             asked.store(true, Relaxed);
             futures_util::FutureExt::map(respond(request, peer), Ok::<_, Infallible>)
         });
-        let connection = connections.watch(builder.serve_connection(TokioIo::new(stream), service).into_owned());
+        let connection = connections.watch(
+            builder
+                .serve_connection(TokioIo::new(stream), service)
+                .into_owned(),
+        );
         tokio::spawn(async move {
             // hyper's own timeout starts only once the first bytes have told it the protocol.
             let mut connection = pin!(connection);
