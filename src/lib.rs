@@ -32,22 +32,14 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
-// The stages, in the order that a request meets them.
-#[cfg(feature = "guards")]
-pub mod source;
+// The way of a request.
+mod webhook;
 
-pub mod body;
+mod layer;
 
-pub mod verify;
+mod delivery;
 
-pub mod events;
-
-pub mod authorize;
-
-#[cfg(feature = "guards")]
-pub mod rate_limit;
-
-pub mod dedupe;
+mod response;
 
 pub mod inbox;
 
@@ -56,48 +48,29 @@ pub mod worker;
 #[cfg(feature = "recovery")]
 pub mod recovery;
 
-// What the stages stand on.
+// What those are built on.
+mod error;
+mod net;
 pub mod provider;
+mod runtime;
 pub mod store;
+mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-#[cfg(feature = "forward")]
-mod client;
-mod delivery;
-mod error;
-#[cfg(feature = "axum")]
-mod extract;
-mod gate;
-mod identity;
-mod json;
-mod outcome;
-mod payload_error;
-mod policy;
-mod receipt;
-mod reply;
-mod runtime;
-mod secrets;
-mod telemetry;
-mod ticket;
-#[cfg(any(feature = "postgres", feature = "forward"))]
-mod tls;
-mod webhook;
-
-pub use crate::delivery::Delivery;
+pub use crate::delivery::{Delivery, Identity, PayloadError, ReplayGuard};
 pub use crate::error::{BoxError, ConfigError};
-pub use crate::gate::Gate;
-pub use crate::identity::Identity;
 #[doc(inline)]
 pub use crate::inbox::Inbox;
-pub use crate::outcome::{Outcome, Refusal};
-pub use crate::payload_error::PayloadError;
-pub use crate::policy::Policy;
+pub use crate::layer::authorize::policy::Policy;
+pub use crate::layer::gate::Gate;
+pub use crate::layer::{authorize, body, dedupe, events, verify};
+#[cfg(feature = "guards")]
+pub use crate::layer::{rate_limit, source};
 #[doc(inline)]
 pub use crate::provider::Provider;
-pub use crate::receipt::ReplayGuard;
-pub use crate::reply::ResponseFuture;
-pub use crate::secrets::Secrets;
+pub use crate::provider::secrets::Secrets;
+pub use crate::response::{Outcome, Refusal, ResponseFuture};
 pub use crate::webhook::{Webhook, WebhookBuilder, WebhookService};
 #[doc(inline)]
 pub use crate::worker::{Failure, Handlers};

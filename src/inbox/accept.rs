@@ -9,11 +9,11 @@ use tower_service::Service;
 use super::settings::Inbox;
 use crate::body::Buffered;
 use crate::delivery::Delivery;
+use crate::delivery::Identity;
+use crate::delivery::Scope;
 use crate::error::printable;
-use crate::identity::Identity;
-use crate::outcome::Refusal;
-use crate::receipt::Scope;
-use crate::reply::{ResponseBody, ResponseFuture};
+use crate::response::Refusal;
+use crate::response::{ResponseBody, ResponseFuture};
 use crate::runtime::offload;
 use crate::store::{Admission, NewEntry, StoreError, Summary, timed};
 use crate::telemetry;
@@ -39,7 +39,7 @@ impl<B> Service<Request<B>> for Inbox {
                 Ok(Admission::Duplicate) => Refusal::DUPLICATE,
                 Ok(Admission::Replay) => Refusal::REPLAY,
                 Ok(Admission::Full) => Refusal::INBOX_FULL,
-                Err(error) => error.refuse(),
+                Err(error) => Refusal::store_down(error),
             };
             Ok(answer.reply())
         })

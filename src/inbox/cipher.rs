@@ -10,7 +10,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::record::Unreadable;
 use crate::error::{BoxError, ConfigError};
-use crate::secrets::Secrets;
+use crate::provider::secrets::Secrets;
 use crate::store::Digest;
 
 pub(super) struct Cipher {

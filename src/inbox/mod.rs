@@ -20,5 +20,5 @@ mod manage;
 mod record;
 mod settings;
 
-pub(crate) use self::record::Unreadable;
+pub(crate) use self::record::{Notes, Unreadable};
 pub use self::settings::{Inbox, OrderBy};

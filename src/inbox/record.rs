@@ -15,7 +15,6 @@ use lz4_flex::block;
 
 use crate::delivery::{Delivery, Facts};
 use crate::error::BoxError;
-use crate::json::Document;
 use crate::provider::{Description, Provider};
 use crate::store::Digest;
 
@@ -108,8 +107,8 @@ fn decode_plain(record: &[u8]) -> Result<Delivery, Unreadable> {
     let (provider, id, event, action, tenant, secret_label, micros, request_id, headers) = head;
     let provider = Provider::from_stored(&provider).ok_or(Unreadable::TooNew)?;
     Ok(Delivery::new(Facts {
-        payload: Document::parse(provider.scheme().decode(&signed_body))
-            .ok_or(Unreadable::Damaged)?,
+        payload: Provider::parse_payload(provider.scheme().decode(&signed_body))
+            .map_err(|_| Unreadable::Damaged)?,
         provider,
         description: Description {
             id,
@@ -131,6 +130,7 @@ fn decode_plain(record: &[u8]) -> Result<Delivery, Unreadable> {
             .ok_or(Unreadable::Damaged)?,
         request_id,
         attempt: OnceLock::new(),
+        notes: Default::default(),
     }))
 }
 
@@ -166,3 +166,7 @@ impl fmt::Display for Unreadable {
 }
 
 impl std::error::Error for Unreadable {}
+
+/// What an inbox stores with a delivery for the workers' sake. Empty outside a worker.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Notes {}

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::backlog::Backlog;
 use super::record::Codec;
 use crate::delivery::Delivery;
-use crate::identity::Identity;
-use crate::receipt::ReplayGuard;
+use crate::delivery::Identity;
+use crate::delivery::ReplayGuard;
 use crate::store::{InboxStore, STORE_TIMEOUT, Terms};
 
 /// A named inbox in a store: a service that answers 202 once a delivery is on disk, the source of
@@ -88,6 +88,13 @@ impl Inbox {
     pub fn name(&self) -> &str {
         &self.0.name
     }
+
+    pub(crate) fn store(&self) -> &Arc<dyn InboxStore> {
+        &self.0.store
+    }
+
+    /// Notes that a receiver for this sender writes to the inbox.
+    pub(crate) fn add_sender(&self, _provider: &crate::Provider) {}
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         change(Arc::make_mut(&mut self.0));

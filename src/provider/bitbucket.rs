@@ -5,9 +5,9 @@ use http::{HeaderMap, HeaderName};
 use super::fields::{branch, branch_or_tag, identity};
 use super::scheme::{Description, Handshake, Message, Scheme};
 use super::signature::{Encoding, Key, MacHeader, Signature, name_header, set};
-use crate::identity::{Field, Identity};
-use crate::json::{Document, Value};
-use crate::outcome::Refusal;
+use crate::delivery::json::{Document, Value};
+use crate::delivery::{Field, Identity};
+use crate::response::Refusal;
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Bitbucket {

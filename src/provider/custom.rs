@@ -6,9 +6,9 @@ use http::{HeaderMap, HeaderName};
 
 use super::scheme::{Description, Message, Scheme};
 use super::signature::{Encoding, Key, MacHeader, Signature, name_header, set};
+use crate::delivery::json::Document;
 use crate::error::ConfigError;
-use crate::json::Document;
-use crate::outcome::Refusal;
+use crate::response::Refusal;
 
 /// Describes a sender for [`Provider::custom`](super::Provider::custom).
 ///

@@ -2,8 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::identity::Identity;
-use crate::json::{Document, Value};
+use crate::delivery::Identity;
+use crate::delivery::json::{Document, Value};
 
 /// The object's `id` and its name under `name_key`.
 pub(super) fn identity(object: Value<'_>, name_key: &str) -> Option<Identity> {

@@ -9,9 +9,9 @@ use super::scheme::{Description, Message, Scheme};
 use super::signature::{
     Covers, Encoding, Key, MacHeader, Signature, event_header, name_header, set,
 };
-use crate::identity::{Field, Identity};
-use crate::json::Document;
-use crate::outcome::Refusal;
+use crate::delivery::json::Document;
+use crate::delivery::{Field, Identity};
+use crate::response::Refusal;
 
 pub(super) struct Gitea {
     name: &'static str,

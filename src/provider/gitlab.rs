@@ -6,9 +6,9 @@ use super::fields::{branch, content_id, identity};
 use super::scheme::{Description, Message, Scheme};
 use super::signature::{Key, Signature, event_header, name_header, set};
 use super::standard::{self, STANDARD_HEADERS};
-use crate::identity::{Field, Identity};
-use crate::json::Document;
-use crate::outcome::Refusal;
+use crate::delivery::json::Document;
+use crate::delivery::{Field, Identity};
+use crate::response::Refusal;
 
 pub(super) struct GitLab;
 

@@ -22,6 +22,7 @@ mod stripe;
 mod fields;
 mod form;
 mod scheme;
+pub(crate) mod secrets;
 mod signature;
 
 use std::fmt;
@@ -36,9 +37,10 @@ use self::scheme::Scheme;
 pub(crate) use self::scheme::{Description, Handshake};
 pub use self::signature::Encoding;
 pub(crate) use self::signature::{Covers, Key, Mac, Signature};
+use crate::delivery::json::Document;
 use crate::error::ConfigError;
-use crate::outcome::Refusal;
-use crate::secrets::Secrets;
+use crate::provider::secrets::Secrets;
+use crate::response::Refusal;
 
 /// A sender of webhooks: how it signs, names and shapes them.
 ///
@@ -63,6 +65,9 @@ const BUILT_IN: &[fn() -> Provider] = &[
     Provider::slack,
     Provider::shopify,
 ];
+
+static ALL: LazyLock<Vec<Provider>> =
+    LazyLock::new(|| BUILT_IN.iter().map(|provider| provider()).collect());
 
 impl Provider {
     /// GitHub and GitHub Enterprise Server, with JSON or form bodies.
@@ -153,14 +158,25 @@ impl Provider {
         }
     }
 
+    /// The built-in sender that knows this event by another name, and that name.
+    pub(crate) fn event_alias(written: &str) -> Option<(String, String)> {
+        ALL.iter().find_map(|provider| {
+            let name = provider.scheme.event_name(written);
+            (name != written).then(|| (provider.name().to_owned(), name))
+        })
+    }
+
     /// The provider that was stored with a delivery in this form.
     pub(crate) fn from_stored(stored: &str) -> Option<Self> {
-        static ALL: LazyLock<Vec<Provider>> =
-            LazyLock::new(|| BUILT_IN.iter().map(|provider| provider()).collect());
         ALL.iter()
             .find(|provider| provider.name() == stored)
             .cloned()
             .or_else(|| custom::Custom::from_stored(stored).map(Self::new))
+    }
+
+    /// The JSON object in a signed body. `decoded` is what the scheme's `decode` made of it.
+    pub(crate) fn parse_payload(decoded: bytes::Bytes) -> Result<Document, Refusal> {
+        Document::parse(decoded).ok_or(Refusal::NOT_A_PAYLOAD)
     }
 
     pub(crate) fn scheme(&self) -> &dyn Scheme {
@@ -199,7 +215,7 @@ impl Provider {
             .try_for_each(|secret| self.key(secret).map(drop))
     }
 
-    fn key(&self, secret: &crate::secrets::Secret) -> Result<Key, ConfigError> {
+    fn key(&self, secret: &crate::provider::secrets::Secret) -> Result<Key, ConfigError> {
         let explain = |form| {
             ConfigError::new(format!(
                 "the secret `{}` is none of {}'s, which are {form}",

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName};
 
 use super::signature::{Key, Signature};
-use crate::identity::{Field, Identity};
-use crate::json::Document;
-use crate::outcome::Refusal;
+use crate::delivery::json::Document;
+use crate::delivery::{Field, Identity};
+use crate::response::Refusal;
 
 /// Everything particular to one sender. The defaults describe one that posts JSON and is no forge.
 pub(crate) trait Scheme: Send + Sync + 'static {

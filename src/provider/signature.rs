@@ -6,7 +6,7 @@ use hmac::{Hmac, KeyInit, Mac as _};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use sha2::Sha256;
 
-use crate::outcome::Refusal;
+use crate::response::Refusal;
 
 pub(crate) type Mac = [u8; 32];
 

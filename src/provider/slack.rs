@@ -7,8 +7,8 @@ use super::fields::content_id;
 use super::form;
 use super::scheme::{Description, Handshake, Message, Scheme};
 use super::signature::{Encoding, Key, MacHeader, Signature, header, set};
-use crate::json::Document;
-use crate::outcome::Refusal;
+use crate::delivery::json::Document;
+use crate::response::Refusal;
 
 pub(super) struct Slack;
 

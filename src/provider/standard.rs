@@ -8,8 +8,8 @@ use secrecy::zeroize::Zeroizing;
 
 use super::scheme::{Description, Message, Scheme};
 use super::signature::{Encoding, Key, Signature, header, name_header, set, signature_header};
-use crate::json::Document;
-use crate::outcome::Refusal;
+use crate::delivery::json::Document;
+use crate::response::Refusal;
 
 pub(super) struct Standard {
     name: &'static str,

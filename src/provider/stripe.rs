@@ -4,8 +4,8 @@ use http::{HeaderMap, HeaderName};
 
 use super::scheme::{Description, Message, Scheme};
 use super::signature::{Encoding, Key, Signature, set, signature_header};
-use crate::json::Document;
-use crate::outcome::Refusal;
+use crate::delivery::json::Document;
+use crate::response::Refusal;
 
 pub(super) struct Stripe;
 

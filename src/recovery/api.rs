@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::credential::Credential;
 use super::error::RecoveryError;
-use crate::client::{Client, header_number, retry_after};
 use crate::error::{BoxError, ConfigError};
+use crate::net::client::{Client, header_number, retry_after};
 use crate::runtime::after;
 
 /// GitHub's API on github.com or an Enterprise Server. The credential goes to that host and no other.

@@ -12,7 +12,7 @@ use rustls::sign::Signer;
 use serde_json::{Value, json};
 
 use crate::error::{BoxError, ConfigError};
-use crate::secrets::Secrets;
+use crate::provider::secrets::Secrets;
 
 /// What GitHub's API is called with.
 #[derive(Clone)]

@@ -10,9 +10,9 @@ use super::api::GitHubApi;
 use super::error::RecoveryError;
 use super::hook::HookId;
 use super::ledger::{Ledger, Missed, Row, Standing};
+use crate::delivery::Scope;
 use crate::inbox::Inbox;
 use crate::provider::Provider;
-use crate::receipt::Scope;
 use crate::store::{ReceiptStore, STORE_TIMEOUT, timed};
 
 /// Sweeps one hook's delivery log, and asks again for what never succeeded, oldest first and at most
@@ -254,7 +254,7 @@ impl Known {
         };
         let holds = async {
             if let Some(inbox) = &self.inbox
-                && inbox.0.store.holds(key(inbox.name())).await?
+                && inbox.store().holds(key(inbox.name())).await?
             {
                 return Ok(true);
             }

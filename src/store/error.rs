@@ -5,7 +5,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use crate::error::{BoxError, one_line};
-use crate::outcome::Refusal;
 use crate::runtime::within;
 
 /// A store could not answer. The step may or may not have happened.
@@ -21,12 +20,6 @@ impl StoreError {
     /// The wrapped error, for downcasting.
     pub fn get_ref(&self) -> &(dyn Error + Send + Sync + 'static) {
         &*self.0
-    }
-
-    /// Logs the cause and fails closed.
-    pub(crate) fn refuse(self) -> Refusal {
-        self.report();
-        Refusal::STORE_DOWN
     }
 
     pub(crate) fn report(&self) {

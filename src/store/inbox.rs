@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::entry::{Entry, Filter, State, Stats, Summary};
 use super::error::StoreError;
 use super::receipts::{Digest, Receipt};
-use crate::ticket::Ticket;
+use crate::store::Ticket;
 
 /// Holds deliveries until workers have handled them, and their receipts afterwards.
 ///

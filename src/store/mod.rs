@@ -24,6 +24,7 @@ mod redis;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod ticket;
 
 /// For implementing the store traits.
 pub use async_trait::async_trait;
@@ -46,7 +47,7 @@ pub use self::receipts::{Claim, Digest, Lease, Receipt, ReceiptStore, Terms};
 pub use self::redis::RedisStore;
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::SqliteStore;
-pub use crate::ticket::Ticket;
+pub use self::ticket::Ticket;
 
 /// A token that no other claim gets, even after a database is restored from a backup.
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]

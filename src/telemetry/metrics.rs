@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::delivery::Delivery;
-use crate::outcome::Outcome;
+use crate::response::Outcome;
 
 #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
 pub(crate) enum Metric<'a> {

@@ -15,9 +15,9 @@ use tracing::{Instrument, Level, Span};
 pub(crate) use self::metrics::Metric;
 use self::throttle::Throttle;
 use crate::delivery::Delivery;
-use crate::identity::Identity;
-use crate::outcome::{Outcome, Refusal};
-use crate::reply::Reply;
+use crate::delivery::Identity;
+use crate::response::Reply;
+use crate::response::{Outcome, Refusal};
 
 /// An event with the audit fields of a delivery. They stand on the event, so they outlast a filter that drops the span.
 macro_rules! audit {

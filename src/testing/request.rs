@@ -9,7 +9,7 @@ use crate::body::Buffered;
 use crate::delivery::Delivery;
 use crate::error::ConfigError;
 use crate::provider::Provider;
-use crate::secrets::Secrets;
+use crate::provider::secrets::Secrets;
 use crate::verify::verify;
 
 /// A delivery as its sender would make it. It keeps its id, so signing it twice makes a redelivery.

@@ -3,15 +3,15 @@ use std::sync::Arc;
 use tower_layer::Layer;
 
 use super::stack::{Stages, Webhook, WebhookService};
+use crate::authorize::policy::{IdOrName, Policy};
 use crate::body::Limits;
 use crate::dedupe::DedupeLayer;
-use crate::delivery::Delivery;
+use crate::delivery::{Delivery, check_receiver_name};
 use crate::error::{BoxError, ConfigError};
 use crate::events::EventsLayer;
 use crate::inbox::Inbox;
-use crate::policy::{IdOrName, Policy};
 use crate::provider::Provider;
-use crate::secrets::Secrets;
+use crate::provider::secrets::Secrets;
 use crate::store::ReceiptStore;
 use crate::verify::{Tenants, Verifier};
 
@@ -185,7 +185,7 @@ impl WebhookBuilder {
                 ));
             }
             Choice::Declined => None,
-            Choice::Made(dedupe) => Some(check_name(dedupe.name()).map(|()| dedupe)?),
+            Choice::Made(dedupe) => Some(check_receiver_name(dedupe.name()).map(|()| dedupe)?),
         };
         let verifier = Verifier::new(self.provider, self.tenants, self.limits)?;
         Ok(Webhook(Arc::new(Stages {
@@ -205,7 +205,8 @@ impl WebhookBuilder {
                 "an inbox deduplicates by itself; drop `dedupe`",
             ));
         }
-        check_name(inbox.name())?;
+        check_receiver_name(inbox.name())?;
+        inbox.add_sender(&self.provider);
         Ok(self.without_dedupe().build()?.layer(inbox.clone()))
     }
 
@@ -247,13 +248,4 @@ impl WebhookBuilder {
         self.policy.validate(&self.provider, events)?;
         Ok(layer)
     }
-}
-
-fn check_name(name: &str) -> Result<(), ConfigError> {
-    if name.trim().is_empty() || name.contains(char::is_control) {
-        return Err(ConfigError::new(
-            "the receiver's name is blank or unprintable; it keeps two services on one store apart",
-        ));
-    }
-    Ok(())
 }

@@ -2,13 +2,13 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
+use crate::authorize::policy::Policy;
 use crate::body::Buffered;
 use crate::dedupe::DedupeLayer;
 use crate::delivery::Delivery;
 use crate::events::EventsLayer;
-use crate::outcome::Refusal;
-use crate::policy::Policy;
-use crate::reply::{ResponseFuture, pass_on, stage_service};
+use crate::response::Refusal;
+use crate::response::{ResponseFuture, pass_on, stage_service};
 use crate::telemetry::{self, Audit};
 use crate::verify::{Verified, Verifier};
 

@@ -9,10 +9,10 @@ use http::{HeaderValue, Request, Uri};
 use tower_service::Service;
 
 use super::failure::Failure;
-use crate::client::{Client, retry_after};
 use crate::delivery::Delivery;
 use crate::error::{BoxError, ConfigError};
-use crate::secrets::Secrets;
+use crate::net::client::{Client, retry_after};
+use crate::provider::secrets::Secrets;
 
 /// A handler that posts each delivery to a URL as JSON, signed again the way its sender signs.
 ///

@@ -10,10 +10,12 @@ mod hosts;
 mod inbox;
 mod inline;
 mod policy;
+mod routes;
 mod secrets;
 mod senders;
 mod signatures;
 mod stacking;
+mod tls;
 mod workers;
 
 #[cfg(feature = "cli")]
@@ -22,27 +24,26 @@ mod cli_inbox;
 mod cli_serve;
 #[cfg(feature = "cli")]
 mod cli_tools;
-#[cfg(feature = "cli")]
+#[cfg(feature = "sqlite")]
 mod crashes;
 #[cfg(feature = "encryption")]
 mod encryption;
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
 mod formats;
 #[cfg(feature = "forward")]
 mod forwarding;
 #[cfg(feature = "guards")]
 mod guards;
-#[cfg(feature = "cli")]
+#[cfg(feature = "postgres")]
 mod postgres;
-#[cfg(feature = "cli")]
+#[cfg(feature = "postgres")]
 mod postgres_faults;
-#[cfg(feature = "cli")]
+#[cfg(feature = "recovery")]
 mod recovery;
-#[cfg(feature = "cli")]
+#[cfg(feature = "redis")]
 mod redis;
 #[cfg(feature = "cli")]
 mod replicas;
-#[cfg(feature = "cli")]
+#[cfg(feature = "sqlite")]
 mod sqlite;
-#[cfg(feature = "cli")]
 mod telemetry;

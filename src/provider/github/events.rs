@@ -1,7 +1,7 @@
 //! What is known of GitHub's events. Unknown ones pass, repeat and may name anything.
 
 use super::payload;
-use crate::identity::Field;
+use crate::delivery::Field;
 
 pub(super) fn knows(pattern: &str) -> bool {
     let (event, action) = pattern

@@ -3,7 +3,7 @@
 //! A full table of keys would go stale and refuse real deliveries. These rules refuse a body only
 //! for what marks it as another event's, and let unknown events, actions and keys pass.
 
-use crate::json::Document;
+use crate::delivery::json::Document;
 
 /// The keys that name the subject of each event that has a `deleted` action.
 const DELETABLE: [&str; 18] = [

@@ -10,9 +10,9 @@ use http::{HeaderMap, HeaderName};
 use super::form;
 use super::scheme::{Description, Handshake, Message, Scheme};
 use super::signature::{Encoding, Key, MacHeader, Signature, event_header, name_header, set};
-use crate::identity::{Field, Identity};
-use crate::json::Document;
-use crate::outcome::Refusal;
+use crate::delivery::json::Document;
+use crate::delivery::{Field, Identity};
+use crate::response::Refusal;
 
 pub(super) struct GitHub;
 

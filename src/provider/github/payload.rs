@@ -1,7 +1,7 @@
 //! Where GitHub's payloads, and those of forges that copy them, keep their identities.
 
-use crate::identity::Identity;
-use crate::json::Document;
+use crate::delivery::Identity;
+use crate::delivery::json::Document;
 use crate::provider::fields::{branch, branch_or_tag, identity};
 
 pub(in crate::provider) fn repository(payload: &Document) -> Option<Identity> {

@@ -8,7 +8,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::error::BoxError;
-use crate::tls::{self, Trust};
+use crate::net::tls::{self, Trust};
 
 #[derive(Clone)]
 pub(super) struct Target {

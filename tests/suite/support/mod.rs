@@ -1,10 +1,9 @@
 mod app;
-#[cfg(feature = "cli")]
+#[cfg(feature = "recovery")]
 mod github;
 mod logs;
 mod net;
 mod process;
-#[cfg(feature = "cli")]
 mod servers;
 
 pub use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -22,12 +21,11 @@ pub use tower_webhook::testing::TestDelivery;
 pub use tower_webhook::*;
 
 pub use self::app::*;
-#[cfg(feature = "cli")]
+#[cfg(feature = "recovery")]
 pub use self::github::*;
 pub use self::logs::*;
 pub use self::net::*;
 pub use self::process::*;
-#[cfg(feature = "cli")]
 pub use self::servers::*;
 
 pub const SECRET: &str = "canary-7f3a9c1e-secret";

@@ -2,6 +2,7 @@
 
 mod body;
 mod future;
+mod outcome;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER};
@@ -10,12 +11,18 @@ use tower_service::Service;
 
 pub use self::body::ResponseBody;
 pub use self::future::ResponseFuture;
-use crate::outcome::{Outcome, Refusal};
+pub use self::outcome::{Outcome, Refusal};
 
 /// What every stage answers with.
 pub(crate) type Reply<B> = Response<ResponseBody<B>>;
 
 impl Refusal {
+    /// Logs why the store failed, and fails closed.
+    pub(crate) fn store_down(error: crate::store::StoreError) -> Self {
+        error.report();
+        Self::STORE_DOWN
+    }
+
     /// The reply to a verified request. It tells the audit line the cause, from however deep in the stack.
     pub(crate) fn reply<B>(self) -> Reply<B> {
         let mut response = self.bare_reply();
@@ -67,10 +74,10 @@ where
 /// and Lambda need stand once. `B` is the request's body, and `S` the inner service.
 macro_rules! stage_service {
     ($stage:ident reads the body into $buffered:ty: $call:expr) => {
-        crate::reply::stage_service!(@ $stage, $buffered, $call, http_body::Body<Data = bytes::Bytes> + Send + 'static);
+        crate::response::stage_service!(@ $stage, $buffered, $call, http_body::Body<Data = bytes::Bytes> + Send + 'static);
     };
     ($stage:ident passes the body on: $call:expr) => {
-        crate::reply::stage_service!(@ $stage, B, $call, Send + 'static);
+        crate::response::stage_service!(@ $stage, B, $call, Send + 'static);
     };
     (@ $stage:ident, $inner_body:ty, $call:expr, $($body_bounds:tt)*) => {
         impl<S, B, R> tower_service::Service<http::Request<B>> for $stage<S>
@@ -81,9 +88,9 @@ macro_rules! stage_service {
             R: Send + 'static,
             B: $($body_bounds)*,
         {
-            type Response = http::Response<crate::reply::ResponseBody<R>>;
+            type Response = http::Response<crate::response::ResponseBody<R>>;
             type Error = S::Error;
-            type Future = crate::reply::ResponseFuture<R, S::Error>;
+            type Future = crate::response::ResponseFuture<R, S::Error>;
 
             fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), S::Error>> {
                 std::task::Poll::Ready(Ok(()))

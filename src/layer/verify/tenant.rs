@@ -5,10 +5,10 @@ use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{HeaderMap, Uri};
 
+use crate::authorize::policy::{Policy, look_up};
 use crate::error::BoxError;
-use crate::outcome::Refusal;
-use crate::policy::{Policy, look_up};
-use crate::secrets::Secrets;
+use crate::provider::secrets::Secrets;
+use crate::response::Refusal;
 
 /// Where secrets come from: fixed [`Secrets`] (which convert into this), or a lookup for each request.
 ///

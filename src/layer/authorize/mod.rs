@@ -7,16 +7,18 @@
 //! let layers = tower::ServiceBuilder::new().layer(AuthorizeLayer::new(Policy::new().repositories(["acme/app"])));
 //! ```
 
+pub(crate) mod policy;
+
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tower_layer::Layer;
 
+pub use crate::authorize::policy::IdOrName;
+use crate::authorize::policy::Policy;
 use crate::delivery::Delivery;
-use crate::gate::{Check, Gate};
-use crate::outcome::Refusal;
-pub use crate::policy::IdOrName;
-use crate::policy::Policy;
+use crate::layer::gate::{Check, Gate};
+use crate::response::Refusal;
 
 /// Answers 403 to what its policy denies.
 #[derive(Debug, Clone)]

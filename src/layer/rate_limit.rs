@@ -22,10 +22,10 @@ use governor::{DefaultKeyedRateLimiter, Quota};
 use tower_layer::Layer;
 
 use crate::delivery::Delivery;
+use crate::delivery::Identity;
 use crate::error::ConfigError;
-use crate::gate::{Check, Gate};
-use crate::identity::Identity;
-use crate::outcome::Refusal;
+use crate::layer::gate::{Check, Gate};
+use crate::response::Refusal;
 
 /// Answers 429 beyond a quota, which each process counts by itself. Clones share the counts.
 #[derive(Debug, Clone)]

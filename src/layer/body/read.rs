@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 
 use super::budget::{Budget, LARGE, Reservation};
 use super::limits::Limits;
-use crate::outcome::Refusal;
+use crate::response::Refusal;
 use crate::runtime::within;
 
 /// Reads bodies within one set of limits and one budget.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use crate::delivery::Delivery;
-use crate::outcome::Refusal;
-use crate::reply::{Reply, ResponseFuture, pass_on, stage_service};
+use crate::response::Refusal;
+use crate::response::{Reply, ResponseFuture, pass_on, stage_service};
 
 /// The service that the events, authorization and rate limit layers make. It needs verification in front of it.
 #[derive(Debug, Clone)]
@@ -55,7 +55,7 @@ impl Refusal {
     pub(crate) fn reply_to<B>(self, delivery: &Delivery) -> Reply<B> {
         match &delivery.facts().description.handshake {
             Some(crate::provider::Handshake::Challenge(text)) if self == Self::PING => {
-                crate::reply::text(self.outcome(), text.clone().into())
+                crate::response::text(self.outcome(), text.clone().into())
             }
             _ => self.reply(),
         }

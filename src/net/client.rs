@@ -13,8 +13,8 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 
 use crate::body::Buffered;
 use crate::error::{BoxError, ConfigError, one_line};
+use crate::net::tls::{self, Trust};
 use crate::runtime::within;
-use crate::tls::{self, Trust};
 
 #[derive(Clone)]
 pub(crate) struct Client(

@@ -12,8 +12,8 @@ use futures_util::future::BoxFuture;
 use tower_layer::Layer;
 
 use crate::delivery::Delivery;
-use crate::gate::{Check, Gate};
-use crate::outcome::Refusal;
+use crate::layer::gate::{Check, Gate};
+use crate::response::Refusal;
 
 /// Answers pings and unlisted events with 200, and passes the rest on.
 #[derive(Debug, Clone)]

@@ -21,4 +21,4 @@ pub use self::buffered::Buffered;
 pub use self::layer::{BodyLimit, BodyLimitLayer};
 pub use self::limits::Limits;
 pub(crate) use self::read::{BodyReader, Expected};
-pub use crate::reply::ResponseBody;
+pub use crate::response::ResponseBody;

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 
 use super::Reply;
-use crate::outcome::Refusal;
+use crate::response::Refusal;
 
 /// The response future of every service in this crate.
 pub struct ResponseFuture<B, E>(Kind<B, E>);

@@ -3,6 +3,7 @@
 use sha2::{Digest as _, Sha256};
 
 use crate::delivery::Delivery;
+use crate::error::ConfigError;
 use crate::store::{Digest, Receipt};
 
 /// Which deliveries are also recognised by their signed bytes.
@@ -80,4 +81,15 @@ impl Scope {
         digest[2..].copy_from_slice(&hash[..14]);
         Digest(digest)
     }
+}
+
+/// Checks the name that keeps the receipts of two services on one store apart.
+pub(crate) fn check_receiver_name(name: &str) -> Result<(), ConfigError> {
+    if name.trim().is_empty() || name.contains(char::is_control) {
+        return Err(ConfigError::new(
+            "the receiver's name is blank or contains a control character; \
+             give each service that uses the store a name of its own",
+        ));
+    }
+    Ok(())
 }

@@ -9,12 +9,12 @@ use http_body::Body;
 
 use super::proof::Proof;
 use super::tenant::{Source, Tenants};
+use crate::authorize::policy::Policy;
 use crate::body::{BodyReader, Buffered, Expected, Limits, Reservation};
 use crate::delivery::Delivery;
 use crate::error::ConfigError;
-use crate::outcome::Refusal;
-use crate::policy::Policy;
 use crate::provider::{Provider, Signature};
+use crate::response::Refusal;
 use crate::runtime::offload;
 
 const JSON: &str = "application/json";

@@ -11,10 +11,10 @@ use tokio::time::sleep;
 use tower_service::Service;
 use tracing::Instrument;
 
+use crate::delivery::ReplayGuard;
 use crate::delivery::{Attempt, Delivery};
-use crate::outcome::Refusal;
-use crate::receipt::ReplayGuard;
-use crate::reply::{Reply, pass_on};
+use crate::response::Refusal;
+use crate::response::{Reply, pass_on};
 use crate::runtime::{renewal_period, within};
 use crate::store::{Claim, Lease, ReceiptStore, StoreError, Terms, timed};
 use crate::telemetry;
@@ -91,7 +91,7 @@ impl Settings {
             .claim(self.replay_guard.receipt(&self.name, delivery), self.terms);
         match timed(self.store_timeout, claim)
             .await
-            .map_err(StoreError::refuse)?
+            .map_err(Refusal::store_down)?
         {
             Claim::Granted { lease, attempt } => {
                 delivery.facts().attempt.get_or_init(|| Attempt {

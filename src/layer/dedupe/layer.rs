@@ -9,9 +9,9 @@ use tower_service::Service;
 use super::detach::finish_even_if_dropped;
 use super::run::Settings;
 use crate::delivery::Delivery;
-use crate::gate::with_delivery;
-use crate::receipt::ReplayGuard;
-use crate::reply::{Reply, stage_service};
+use crate::delivery::ReplayGuard;
+use crate::layer::gate::with_delivery;
+use crate::response::{Reply, stage_service};
 use crate::store::{ReceiptStore, STORE_TIMEOUT, Terms};
 use crate::telemetry;
 

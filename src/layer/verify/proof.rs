@@ -8,10 +8,9 @@ use subtle::{Choice, ConstantTimeEq};
 
 use super::tenant::Tenant;
 use crate::delivery::{Delivery, Facts};
-use crate::json::Document;
-use crate::outcome::Refusal;
+use crate::provider::secrets::{Secret, Secrets};
 use crate::provider::{Covers, Key, Mac, Provider, Signature};
-use crate::secrets::{Secret, Secrets};
+use crate::response::Refusal;
 
 /// Verifies a request that you have buffered yourself.
 ///
@@ -117,8 +116,7 @@ impl Proof {
             decoded.as_ref().unwrap_or(&body),
         )?;
 
-        let payload = Document::parse(decoded.unwrap_or_else(|| scheme.decode(&body)))
-            .ok_or(Refusal::NOT_A_PAYLOAD)?;
+        let payload = Provider::parse_payload(decoded.unwrap_or_else(|| scheme.decode(&body)))?;
         let description = scheme.describe(headers, &payload)?;
         let kept = scheme
             .kept_headers()
@@ -135,6 +133,7 @@ impl Proof {
             received_at: provider.now(),
             request_id: fastrand::u64(..),
             attempt: OnceLock::new(),
+            notes: Default::default(),
             provider,
         }))
     }

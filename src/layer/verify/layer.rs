@@ -7,7 +7,7 @@ use super::verifier::{Verified, Verifier};
 use crate::body::{BodyReader, Buffered, Limits};
 use crate::error::ConfigError;
 use crate::provider::Provider;
-use crate::reply::{ResponseFuture, pass_on, stage_service};
+use crate::response::{ResponseFuture, pass_on, stage_service};
 use crate::telemetry::{self, Audit};
 
 /// Reads a bounded body, verifies its signature, and adds a [`Delivery`](crate::Delivery) to the request.

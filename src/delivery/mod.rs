@@ -1,5 +1,13 @@
 //! The proof that a request was authentic.
 
+#[cfg(feature = "axum")]
+mod extract;
+mod identity;
+pub(crate) mod json;
+mod pattern;
+mod payload_error;
+mod receipt;
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -8,13 +16,17 @@ use bytes::Bytes;
 use http::{Extensions, HeaderName, HeaderValue};
 use serde::Deserialize;
 
+pub(crate) use self::identity::Field;
+pub use self::identity::Identity;
+use self::json::Document;
+pub(crate) use self::pattern::EventPattern;
+pub use self::payload_error::PayloadError;
+pub use self::receipt::ReplayGuard;
+pub(crate) use self::receipt::{Scope, check_receiver_name};
 use crate::error::ConfigError;
-use crate::identity::Identity;
-use crate::json::Document;
-use crate::outcome::Refusal;
-use crate::payload_error::PayloadError;
 use crate::provider::{Description, Provider};
-use crate::ticket::Ticket;
+use crate::response::Refusal;
+use crate::store::Ticket;
 
 /// An authentic delivery. Only verification, the inbox and the test kit make one.
 ///
@@ -47,6 +59,7 @@ pub(crate) struct Facts {
     /// Links a worker's span to the request's, across processes.
     pub(crate) request_id: u64,
     pub(crate) attempt: OnceLock<Attempt>,
+    pub(crate) notes: crate::inbox::Notes,
 }
 
 /// The claim under which a delivery runs.

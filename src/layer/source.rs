@@ -18,8 +18,8 @@ use ipnet::IpNet;
 use tower_layer::Layer;
 
 use crate::error::ConfigError;
-use crate::outcome::Refusal;
-use crate::reply::{ResponseFuture, pass_on, stage_service};
+use crate::response::Refusal;
+use crate::response::{ResponseFuture, pass_on, stage_service};
 use crate::telemetry;
 
 /// A source-address allowlist. Clones share the list.

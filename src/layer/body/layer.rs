@@ -3,7 +3,7 @@ use tower_layer::Layer;
 use super::buffered::Buffered;
 use super::limits::Limits;
 use super::read::BodyReader;
-use crate::reply::{ResponseFuture, pass_on, stage_service};
+use crate::response::{ResponseFuture, pass_on, stage_service};
 
 /// Buffers bodies within [`Limits`]. Every service made from one layer shares its memory budget.
 #[derive(Debug, Clone)]

@@ -153,6 +153,9 @@ replies! {
     BAD_ID: Malformed, "malformed: the delivery id is missing, repeated, unprintable or over 256 bytes; check for a proxy that changes headers";
     BAD_EVENT: Malformed, "malformed: the event name is missing, repeated, unprintable or over 256 bytes; check for a proxy that changes headers";
     NOT_A_PAYLOAD: Malformed, "malformed: the body is signed but is not a JSON object or a form that holds one";
+    NOT_UTF8: Malformed, "malformed: the body is signed but is not UTF-8; save it as UTF-8 and send it again";
+    NO_ID_IN_BODY: Malformed, "malformed: the signed body has no usable id; check that the receiver expects this sender";
+    NO_EVENT_IN_BODY: Malformed, "malformed: the signed body has no usable event type; check that the receiver expects this sender";
     WRONG_EVENT: Malformed, "malformed: the body belongs to another event than the event header names";
     BROKEN_BODY: Malformed, "malformed: the body broke off before its end; redeliver it";
     NO_SIGNATURE: Unauthorized, "unauthorized: the SHA-256 signature or token header is missing; set a secret on the hook";

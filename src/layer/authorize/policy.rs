@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use crate::delivery::Delivery;
+use crate::delivery::{Field, Identity};
 use crate::error::{BoxError, ConfigError, one_line};
-use crate::identity::{Field, Identity};
-use crate::outcome::Refusal;
 use crate::provider::Provider;
+use crate::response::Refusal;
 use crate::runtime::within;
 
 /// Which authentic deliveries are allowed.

@@ -7,8 +7,8 @@ use http::request::Parts;
 
 use crate::body::Buffered;
 use crate::delivery::Delivery;
-use crate::outcome::Refusal;
-use crate::payload_error::PayloadError;
+use crate::delivery::PayloadError;
+use crate::response::Refusal;
 
 /// Fails closed: on a route without verification the handler does not run, and the answer is 500.
 impl<S: Sync> FromRequestParts<S> for Delivery {

@@ -1,0 +1,1 @@
+//! TLS beside the application's own.
