@@ -34,7 +34,8 @@ pub(crate) fn chain<'a>(
 /// An error and its causes on one line, without those that a wrapper has already quoted.
 pub(crate) fn one_line(error: &(dyn Error + 'static)) -> String {
     let mut line = String::new();
-    for text in chain(error).map(ToString::to_string) {
+    for cause in chain(error) {
+        let text = printable(&cause.to_string(), 1024);
         if !line.contains(&text) {
             line += if line.is_empty() { "" } else { ": " };
             line += &text;

@@ -1,27 +1,106 @@
+//! The error that every store returns.
+
 use std::error::Error;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use crate::error::{BoxError, one_line, printable};
 
-use crate::error::{BoxError, one_line};
-use crate::runtime::within;
+/// A call to a store failed. Use [`kind`](Self::kind) to find out why.
+///
+/// The error displays as one line that includes its causes. [`Error::source`] returns the database
+/// driver's error, if there is one.
+///
+/// ```
+/// use tower_webhook::BoxError;
+/// use tower_webhook::store::{StoreError, StoreErrorKind};
+///
+/// fn was_taken_over(error: &BoxError) -> bool {
+///     let kind = error.downcast_ref().map(StoreError::kind);
+///     kind == Some(StoreErrorKind::TakenOver)
+/// }
+/// ```
+#[derive(Debug, Clone)]
+pub struct StoreError {
+    kind: StoreErrorKind,
+    /// What was being done, such as "cannot open webhooks.db".
+    context: Option<Box<str>>,
+    /// Shared, because one failure can answer every call in a batch.
+    cause: Arc<dyn Error + Send + Sync>,
+}
 
-/// A store could not answer. The step may or may not have happened.
-#[derive(Debug)]
-pub struct StoreError(BoxError);
+/// Why a call to a store failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// Another worker has taken the delivery over, or it is completed already. Nothing was written.
+    TakenOver,
+    /// The store has reached its limit, so the delivery was not stored.
+    Full,
+    /// The store did not answer in time. The change may or may not have been made.
+    Timeout,
+    /// A newer version of this crate has migrated the database. Upgrade this program.
+    NewerSchema,
+    /// Any other failure, such as a lost connection. The change may or may not have been made.
+    Other,
+}
 
 impl StoreError {
-    /// Wraps a driver's error or a message. Its text reaches logs, never a sender.
+    /// Wraps a driver's error or a message, with the kind [`StoreErrorKind::Other`]. A `StoreError`
+    /// is returned as it is.
+    ///
+    /// The text appears in logs. It is never sent to a webhook's sender.
     pub fn new(cause: impl Into<BoxError>) -> Self {
-        Self(cause.into())
+        match cause.into().downcast::<Self>() {
+            Ok(error) => *error,
+            Err(cause) => Self {
+                kind: StoreErrorKind::Other,
+                context: None,
+                cause: cause.into(),
+            },
+        }
     }
 
-    /// The wrapped error, for downcasting.
+    /// Sets the error's kind. Use this when you implement a store.
+    #[must_use]
+    pub fn with_kind(mut self, kind: StoreErrorKind) -> Self {
+        self.kind = kind;
+        self
+    }
+
+    /// Returns why the call failed.
+    pub fn kind(&self) -> StoreErrorKind {
+        self.kind
+    }
+
+    /// Returns the wrapped error, for downcasting.
     pub fn get_ref(&self) -> &(dyn Error + Send + Sync + 'static) {
-        &*self.0
+        &*self.cause
     }
 
+    /// An error that has no source.
+    pub(crate) fn message(text: impl Into<String>) -> Self {
+        Self::new(Message(text.into()))
+    }
+
+    /// The inbox's backlog has reached its limit.
+    pub(crate) fn full() -> Self {
+        Self::message("the inbox is full, so the delivery was not stored")
+            .with_kind(StoreErrorKind::Full)
+    }
+
+    /// Says what was being done, and keeps the kind and the source.
+    pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
+        let context = match &self.context {
+            Some(inner) => format!("{context}: {inner}"),
+            None => context.to_string(),
+        };
+        self.context = Some(printable(&context, LONGEST_CONTEXT).into());
+        self
+    }
+
+    /// Logs the error as an outage.
     pub(crate) fn report(&self) {
         crate::telemetry::outage("the store failed", &self.to_string());
     }
@@ -29,21 +108,80 @@ impl StoreError {
 
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Drivers keep the useful part in a cause, behind a text such as "db error".
-        f.write_str(&one_line(&*self.0))
+        if let Some(context) = &self.context {
+            write!(f, "{context}: ")?;
+        }
+        // Drivers keep the useful part in a source, behind a text such as "db error".
+        f.write_str(&one_line(&*self.cause))
     }
 }
 
-impl Error for StoreError {}
+impl Error for StoreError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        if self.cause.is::<Message>() {
+            return None;
+        }
+        Some(&*self.cause)
+    }
+}
 
-/// Leaves time to answer within GitHub's ten seconds.
+const LONGEST_CONTEXT: usize = 1024;
+
+/// How long a call to a store may take by default. It leaves time to answer within GitHub's ten
+/// seconds.
 pub(crate) const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) fn timed<T>(
+/// Returns a [`StoreErrorKind::Timeout`] error if `call` takes longer than `limit`.
+pub(crate) async fn timed<T>(
     limit: Duration,
     call: impl Future<Output = Result<T, StoreError>>,
-) -> impl Future<Output = Result<T, StoreError>> {
-    within(limit, call).map(move |answer| {
-        answer.unwrap_or_else(|| Err(StoreError::new(format!("no answer within {limit:?}"))))
-    })
+) -> Result<T, StoreError> {
+    match tokio::time::timeout(limit, call).await {
+        Ok(answer) => answer,
+        Err(_elapsed) => {
+            let error = StoreError::message(format!("no answer within {limit:?}"));
+            Err(error.with_kind(StoreErrorKind::Timeout))
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Message(String);
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Error for Message {}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn context_and_wrapping_keep_the_kind_and_the_source() {
+        let error = StoreError::new(io::Error::other("disk\ngone"))
+            .with_kind(StoreErrorKind::Timeout)
+            .context("cannot open a.db");
+        let error = StoreError::new(BoxError::from(error));
+
+        assert_eq!(error.kind(), StoreErrorKind::Timeout);
+        assert!(error.source().unwrap().is::<io::Error>());
+        assert_eq!(error.to_string(), r"cannot open a.db: disk\ngone");
+        assert_eq!(one_line(&error), error.to_string());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_that_hangs_times_out() {
+        let hanging = std::future::pending::<Result<(), _>>();
+        let error = timed(STORE_TIMEOUT, hanging).await.unwrap_err();
+
+        assert_eq!(error.kind(), StoreErrorKind::Timeout);
+        assert_eq!(error.to_string(), "no answer within 5s");
+        assert!(error.source().is_none());
+    }
 }

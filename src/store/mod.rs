@@ -36,8 +36,8 @@ pub use rusqlite;
 pub use tokio_postgres;
 
 pub use self::entry::{Entry, Filter, State, Stats, Summary};
-pub use self::error::StoreError;
 pub(crate) use self::error::{STORE_TIMEOUT, timed};
+pub use self::error::{StoreError, StoreErrorKind};
 pub use self::inbox::{Admission, InboxStore, Job, JobRequest, NewEntry, Next, Settlement, Topic};
 pub use self::memory::{MemoryInbox, MemoryStore};
 #[cfg(feature = "postgres")]

@@ -4,7 +4,7 @@ use std::time::Duration;
 #[cfg(feature = "sqlite")]
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::error::StoreError;
+use super::error::{StoreError, StoreErrorKind};
 use super::inbox::Next;
 
 /// The migrations that a database at `version` still needs, each with the version that it leads to.
@@ -15,9 +15,9 @@ pub(super) fn pending_migrations<'a>(
     let known = migrations.len();
     match usize::try_from(version) {
         Ok(applied) if applied <= known => Ok((1..).zip(migrations.iter().copied()).skip(applied)),
-        _ => Err(StoreError::new(format!(
+        _ => Err(StoreError::message(format!(
             "the schema is at version {version}, newer than the {known} that this program knows; upgrade it"
-        ))),
+        )).with_kind(StoreErrorKind::NewerSchema)),
     }
 }
 

@@ -86,7 +86,7 @@ async fn answer<Answer>(
             .for_each(|(reply, answer)| drop(reply.send(Ok(answer)))),
         Err(error) => replies
             .into_iter()
-            .for_each(|reply| drop(reply.send(Err(StoreError::new(error.to_string()))))),
+            .for_each(|reply| drop(reply.send(Err(error.clone())))),
     }
 }
 

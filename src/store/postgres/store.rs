@@ -12,8 +12,7 @@ use super::pool::{OwnPool, PostgresPool};
 use super::steps::{self, Step};
 use super::url::Target;
 use super::wakeups::Wakeups;
-use crate::error::one_line;
-use crate::store::{Admission, Claim, NewEntry, StoreError, Ticket, timed};
+use crate::store::{Admission, Claim, NewEntry, StoreError, StoreErrorKind, Ticket, timed};
 
 /// An inbox and inline receipts in the schema `tower_webhook` of a PostgreSQL database, which any
 /// number of processes can share. It works behind PgBouncer in transaction mode.
@@ -70,14 +69,20 @@ impl PostgresStore {
                 &[(&ticket.entry, Type::INT8), (&ticket.token, Type::INT8)],
             )
             .await;
-        completed.map(drop).map_err(StoreError::new)
+        match completed {
+            Ok(_) => Ok(()),
+            Err(error) if error.code().is_some_and(|code| code.code() == "TW001") => {
+                Err(StoreError::new(error).with_kind(StoreErrorKind::TakenOver))
+            }
+            Err(error) => Err(StoreError::new(error)),
+        }
     }
 
     async fn open(pool: impl PostgresPool, listen_at: Option<Target>) -> Result<Self, StoreError> {
         let open = async { Database::open(pool).await.map_err(StoreError::new) };
         let database = timed(Duration::from_secs(30), open)
             .await
-            .map_err(|error| StoreError::new(format!("cannot use PostgreSQL: {error}")))?;
+            .map_err(|error| error.context("cannot use PostgreSQL"))?;
         let wakeups = Wakeups::start(database.clone(), listen_at);
         let (for_accepts, for_steps, to_wake) =
             (database.clone(), database.clone(), wakeups.clone());
@@ -95,8 +100,7 @@ impl PostgresStore {
 }
 
 fn parse(url: &str) -> Result<Target, StoreError> {
-    Target::parse(url)
-        .map_err(|error| StoreError::new(format!("bad PostgreSQL URL: {}", one_line(&*error))))
+    Target::parse(url).map_err(|error| StoreError::new(error).context("bad PostgreSQL URL"))
 }
 
 impl fmt::Debug for PostgresStore {

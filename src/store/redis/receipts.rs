@@ -26,7 +26,7 @@ impl RedisStore {
         Connection::open(url)
             .await
             .map(Self)
-            .map_err(|error| StoreError::new(format!("cannot use Redis: {error}")))
+            .map_err(|error| StoreError::new(error).context("cannot use Redis"))
     }
 
     async fn update(

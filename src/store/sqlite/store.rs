@@ -10,7 +10,7 @@ use super::file;
 use super::writer::{Company, Step, Writer};
 use crate::error::BoxError;
 use crate::store::sql::epoch_micros;
-use crate::store::{StoreError, Ticket};
+use crate::store::{StoreError, StoreErrorKind, Ticket};
 
 /// An inbox and inline receipts in a SQLite file, which several processes on one machine can share.
 ///
@@ -27,8 +27,9 @@ impl SqliteStore {
     /// Opens the file, or creates it readable only by its owner, and migrates it. A newer schema is refused.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path = path.as_ref();
-        let explain =
-            |error: BoxError| StoreError::new(format!("cannot open {}: {error}", path.display()));
+        let explain = |error: BoxError| {
+            StoreError::new(error).context(format!("cannot open {}", path.display()))
+        };
         if path == Path::new(":memory:") {
             return Err(explain(
                 "a durable store needs a file; tests can use the memory stores".into(),
@@ -67,7 +68,10 @@ impl SqliteStore {
             .execute(sql!("queue_complete"), [ticket.entry, ticket.token])?
         {
             0 => {
-                Err("the delivery is completed already, or another worker has taken it over".into())
+                let text = "the delivery is completed already, or another worker has taken it over";
+                Err(StoreError::message(text)
+                    .with_kind(StoreErrorKind::TakenOver)
+                    .into())
             }
             _ => effects(step.connection),
         };

@@ -128,10 +128,10 @@ fn serve(path: &Path, open: Open, queue: &mpsc::Receiver<Box<dyn Job>>) {
                 Err(error) => {
                     // A fresh connection notices a file that has been repaired or restored.
                     open.take_if(|_| !error.downcast_ref().is_some_and(file::is_busy));
-                    let text = StoreError::new(error).to_string();
+                    let error = StoreError::new(error);
                     batch
                         .into_iter()
-                        .for_each(|job| job.answer(Err(text.clone().into())));
+                        .for_each(|job| job.answer(Err(error.clone().into())));
                 }
             }
         }
