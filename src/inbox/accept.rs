@@ -6,11 +6,11 @@ use std::task::{Context, Poll};
 use http::{Request, Response};
 use tower_service::Service;
 
+use super::notes::Notes;
 use super::settings::Inbox;
 use crate::body::Buffered;
 use crate::delivery::Delivery;
 use crate::delivery::Identity;
-use crate::delivery::Scope;
 use crate::error::printable;
 use crate::response::Refusal;
 use crate::response::{ResponseBody, ResponseFuture};
@@ -53,12 +53,12 @@ impl Inbox {
         let entry = offload(delivery.raw_body().len(), move || inbox.entry(&owned)).await?;
         let accept = async {
             let place = self
-                .0
+                .settings
                 .backlog
-                .reserve(&self.0.store, self.name(), entry.summary.size)
+                .reserve(&self.settings.store, self.name(), entry.summary.size)
                 .await?;
             let admission = self
-                .0
+                .settings
                 .store
                 .accept(NewEntry {
                     has_room: place.is_some(),
@@ -71,19 +71,24 @@ impl Inbox {
                 .for_each(|place| place.fill());
             Ok(admission)
         };
-        timed(self.0.store_timeout, accept).await
+        timed(self.settings.store_timeout, accept).await
     }
 
     fn entry(&self, delivery: &Delivery) -> Result<NewEntry, StoreError> {
-        let receipt = self.0.replay_guard.receipt(self.name(), delivery);
-        let ordering_key = self.0.order.as_ref().and_then(|order| order.0(delivery));
+        let receipt = self.settings.replay_guard.receipt(self.name(), delivery);
+        let notes = Notes {
+            tag: self.settings.tag.clone(),
+            several_senders: self.settings.senders.are_several(),
+        };
         let label = |text: &str| printable(text, 256);
         Ok(NewEntry {
-            receiver: self.0.name.clone(),
+            receiver: self.settings.name.clone(),
             receipt,
-            line: ordering_key.map(|key| {
-                Scope::new(self.name(), "", "", delivery.tenant()).digest(b'o', &[], key.as_bytes())
-            }),
+            line: self
+                .settings
+                .order
+                .as_ref()
+                .and_then(|order| order.digest(self.name(), delivery)),
             summary: Summary {
                 id: delivery.id().to_owned(),
                 event: delivery.event().to_owned(),
@@ -95,9 +100,9 @@ impl Inbox {
                 size: delivery.raw_body().len() as u64,
             },
             payload: self
-                .0
+                .settings
                 .codec
-                .encode(delivery, receipt.key)
+                .encode(delivery, &notes, receipt.key)
                 .map_err(StoreError::new)?,
             has_room: true,
         })

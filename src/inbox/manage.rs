@@ -13,25 +13,25 @@ const BATCH: u32 = 500;
 impl Inbox {
     /// Counts by state, and the age of the oldest pending entry.
     pub async fn stats(&self) -> Result<Stats, StoreError> {
-        self.0.store.stats(self.name(), true).await
+        self.settings.store.stats(self.name(), true).await
     }
 
     /// One page of entries, oldest first. [`Filter::after`](Filter::after()) asks for the next.
     pub async fn list(&self, filter: &Filter) -> Result<Vec<Entry>, StoreError> {
-        self.0.store.list(self.name(), filter).await
+        self.settings.store.list(self.name(), filter).await
     }
 
     /// An entry's delivery, unless its payload has been erased.
     pub async fn show(&self, entry: &Entry) -> Result<Option<Delivery>, StoreError> {
-        let Some(record) = self.0.store.payload(entry.number).await? else {
+        let Some(record) = self.settings.store.payload(entry.number).await? else {
             return Ok(None);
         };
-        let (codec, key) = (self.0.codec.clone(), entry.key);
+        let (codec, key) = (self.settings.codec.clone(), entry.key);
         offload(entry.summary.size as usize, move || {
             codec.decode(&record, key)
         })
         .await
-        .map(Some)
+        .map(|facts| Some(Delivery::new(facts)))
         .map_err(StoreError::new)
     }
 
@@ -40,7 +40,7 @@ impl Inbox {
     pub async fn replay(&self, entries: &[Entry]) -> Result<u64, StoreError> {
         let mut replayed = 0;
         for batch in batches(entries) {
-            replayed += self.0.store.replay(&batch).await?;
+            replayed += self.settings.store.replay(&batch).await?;
         }
         Ok(replayed)
     }
@@ -50,7 +50,7 @@ impl Inbox {
     pub async fn discard(&self, entries: &[Entry]) -> Result<u64, StoreError> {
         let mut discarded = 0;
         for batch in batches(entries) {
-            discarded += self.0.store.discard(&batch).await?;
+            discarded += self.settings.store.discard(&batch).await?;
         }
         Ok(discarded)
     }
@@ -60,7 +60,7 @@ impl Inbox {
     pub async fn prune(&self, age: Duration) -> Result<u64, StoreError> {
         let mut pruned = 0;
         loop {
-            let batch = self.0.store.prune(self.name(), age, BATCH).await?;
+            let batch = self.settings.store.prune(self.name(), age, BATCH).await?;
             pruned += batch;
             if batch < BATCH.into() {
                 return Ok(pruned);
@@ -72,11 +72,13 @@ impl Inbox {
     /// from a process that is up even when the workers are not.
     #[cfg(feature = "metrics")]
     pub async fn record_metrics(&self) -> Result<(), StoreError> {
-        let stats =
-            crate::store::timed(self.0.store_timeout, self.0.store.stats(self.name(), false))
-                .await?;
+        let stats = crate::store::timed(
+            self.settings.store_timeout,
+            self.settings.store.stats(self.name(), false),
+        )
+        .await?;
         let set = |gauge: &'static str, value: f64| {
-            metrics::gauge!(gauge, "inbox" => self.0.name.clone()).set(value)
+            metrics::gauge!(gauge, "inbox" => self.settings.name.clone()).set(value)
         };
         set("webhook_backlog", stats.pending() as f64);
         set("webhook_backlog_bytes", stats.pending_bytes() as f64);
@@ -89,6 +91,16 @@ impl Inbox {
             stats.count(crate::store::State::Dead) as f64,
         );
         Ok(())
+    }
+}
+
+impl Inbox {
+    pub(crate) fn decode(
+        &self,
+        record: &[u8],
+        key: crate::store::Digest,
+    ) -> Result<Delivery, super::Unreadable> {
+        self.settings.codec.decode(record, key).map(Delivery::new)
     }
 }
 

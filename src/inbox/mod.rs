@@ -17,8 +17,13 @@ mod backlog;
 #[cfg(feature = "encryption")]
 mod cipher;
 mod manage;
+mod notes;
+mod order;
 mod record;
+mod senders;
 mod settings;
 
-pub(crate) use self::record::{Notes, Unreadable};
-pub use self::settings::{Inbox, OrderBy};
+pub(crate) use self::notes::Notes;
+pub use self::order::OrderBy;
+pub(crate) use self::record::Unreadable;
+pub use self::settings::Inbox;

@@ -1,9 +1,10 @@
-//! The bytes that a store keeps for a delivery. This is a stored format, written once for all stores.
+//! The bytes that a store keeps for a delivery. This is a stored format, shared by all stores.
 //!
-//! | first byte | then |
-//! |---|---|
-//! | 1 | the head's and the body's length (each `u32`, little-endian), the head as a JSON array, the body as an LZ4 block |
-//! | 2 | a record of kind 1, encrypted as `cipher.rs` lays out |
+//! The first byte gives the kind of record:
+//!
+//! 1. Plain. The lengths of the head and of the body follow, each as a little-endian `u32`. Then
+//!    come the head, as a JSON array, and the body, as an LZ4 block.
+//! 2. Encrypted. A plain record follows, sealed as `cipher.rs` describes.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,8 +12,10 @@ use std::sync::OnceLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
+use http::{HeaderName, HeaderValue};
 use lz4_flex::block;
 
+use super::notes::Notes;
 use crate::delivery::{Delivery, Facts};
 use crate::error::BoxError;
 use crate::provider::{Description, Provider};
@@ -21,19 +24,26 @@ use crate::store::Digest;
 const PLAIN: u8 = 1;
 const ENCRYPTED: u8 = 2;
 
-/// Provider, id, event, action, tenant, secret label, microseconds since the epoch, request id, kept headers.
-type Head<T> = (T, T, T, Option<T>, Option<T>, T, u64, u64, Vec<(T, T)>);
+/// LZ4 cannot expand a block by more than this factor.
+const MAX_EXPANSION: usize = 255;
 
+/// Turns deliveries into records and back.
 #[derive(Clone, Default)]
-pub(crate) struct Codec {
+pub(super) struct Codec {
     #[cfg(feature = "encryption")]
     pub(super) cipher: Option<std::sync::Arc<super::cipher::Cipher>>,
 }
 
 #[cfg_attr(not(feature = "encryption"), expect(unused_variables))]
 impl Codec {
-    pub(crate) fn encode(&self, delivery: &Delivery, key: Digest) -> Result<Bytes, BoxError> {
-        let record = encode_plain(delivery)?;
+    /// Returns the record for a delivery whose receipt has this `key`.
+    pub(super) fn encode(
+        &self,
+        delivery: &Delivery,
+        notes: &Notes,
+        key: Digest,
+    ) -> Result<Bytes, BoxError> {
+        let record = encode_plain(delivery, notes)?;
         #[cfg(feature = "encryption")]
         if let Some(cipher) = &self.cipher {
             return Ok(cipher.seal(ENCRYPTED, &record, key)?.into());
@@ -41,16 +51,9 @@ impl Codec {
         Ok(record.into())
     }
 
-    pub(crate) fn decode(&self, record: &[u8], key: Digest) -> Result<Delivery, Unreadable> {
+    pub(super) fn decode(&self, record: &[u8], key: Digest) -> Result<Facts, Unreadable> {
         let record = match record {
-            #[cfg(feature = "encryption")]
-            [ENCRYPTED, sealed @ ..] if self.cipher.is_some() => Cow::Owned(
-                self.cipher
-                    .as_ref()
-                    .ok_or(Unreadable::NoKey)?
-                    .open(sealed, key)?,
-            ),
-            [ENCRYPTED, ..] => return Err(Unreadable::NoKey),
+            [ENCRYPTED, sealed @ ..] => Cow::Owned(self.decrypt(sealed, key)?),
             _ => Cow::Borrowed(record),
         };
         match &*record {
@@ -59,92 +62,14 @@ impl Codec {
             _ => Err(Unreadable::TooNew),
         }
     }
-}
 
-fn encode_plain(delivery: &Delivery) -> Result<Vec<u8>, BoxError> {
-    let (facts, body) = (delivery.facts(), delivery.raw_body());
-    let provider = delivery.provider().scheme().stored();
-    let head: Head<&str> = (
-        &provider,
-        delivery.id(),
-        delivery.event(),
-        delivery.action(),
-        delivery.tenant(),
-        delivery.secret_label(),
-        facts
-            .received_at
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_micros()
-            .try_into()?,
-        facts.request_id,
-        facts
-            .headers
-            .iter()
-            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
-            .collect(),
-    );
-    let head = serde_json::to_vec(&head)?;
-    let prefix = [
-        &[PLAIN][..],
-        &u32::try_from(head.len())?.to_le_bytes(),
-        &u32::try_from(body.len())?.to_le_bytes(),
-        &head,
-    ]
-    .concat();
-
-    // Zeroed pages that the compressor never reaches take no memory.
-    let mut record = vec![0; prefix.len() + block::get_maximum_output_size(body.len())];
-    record[..prefix.len()].copy_from_slice(&prefix);
-    let compressed = block::compress_into(body, &mut record[prefix.len()..])?;
-    record.truncate(prefix.len() + compressed);
-    record.shrink_to_fit();
-    Ok(record)
-}
-
-fn decode_plain(record: &[u8]) -> Result<Delivery, Unreadable> {
-    let (head, signed_body) = split(record).ok_or(Unreadable::Damaged)?;
-    let (provider, id, event, action, tenant, secret_label, micros, request_id, headers) = head;
-    let provider = Provider::from_stored(&provider).ok_or(Unreadable::TooNew)?;
-    Ok(Delivery::new(Facts {
-        payload: Provider::parse_payload(provider.scheme().decode(&signed_body))
-            .map_err(|_| Unreadable::Damaged)?,
-        provider,
-        description: Description {
-            id,
-            id_is_signed: false,
-            event,
-            action,
-            handshake: None,
-        },
-        signed_body,
-        headers: headers
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.try_into().ok()?, value.try_into().ok()?)))
-            .collect(),
-        tenant: tenant.map(Into::into),
-        secret_label: secret_label.into(),
-        replay_mac: None,
-        received_at: UNIX_EPOCH
-            .checked_add(Duration::from_micros(micros))
-            .ok_or(Unreadable::Damaged)?,
-        request_id,
-        attempt: OnceLock::new(),
-        notes: Default::default(),
-    }))
-}
-
-fn split(record: &[u8]) -> Option<(Head<String>, Bytes)> {
-    let (head_length, rest) = record.split_first_chunk()?;
-    let (body_length, rest) = rest.split_first_chunk()?;
-    let (head, compressed) = rest.split_at_checked(u32::from_le_bytes(*head_length) as usize)?;
-    // LZ4 expands at most 255-fold, so a damaged length cannot demand more memory than that.
-    let body_length = Some(u32::from_le_bytes(*body_length) as usize)
-        .filter(|length| length / 255 <= compressed.len())?;
-    let body = block::decompress(compressed, body_length)
-        .ok()
-        .filter(|body| body.len() == body_length)?;
-    Some((serde_json::from_slice(head).ok()?, body.into()))
+    fn decrypt(&self, sealed: &[u8], key: Digest) -> Result<Vec<u8>, Unreadable> {
+        #[cfg(feature = "encryption")]
+        if let Some(cipher) = &self.cipher {
+            return cipher.open(sealed, key);
+        }
+        Err(Unreadable::NoKey)
+    }
 }
 
 /// Why a stored record cannot become a delivery again.
@@ -167,6 +92,114 @@ impl fmt::Display for Unreadable {
 
 impl std::error::Error for Unreadable {}
 
-/// What an inbox stores with a delivery for the workers' sake. Empty outside a worker.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Notes {}
+/// Everything in a record but the body.
+type Head<Text> = (
+    Text,              // provider
+    Text,              // id
+    Text,              // event
+    Option<Text>,      // action
+    Option<Text>,      // tenant
+    Text,              // secret label
+    u64,               // time of arrival, in microseconds since the epoch
+    u64,               // request id
+    Vec<(Text, Text)>, // kept headers, then notes
+);
+
+fn encode_plain(delivery: &Delivery, notes: &Notes) -> Result<Vec<u8>, BoxError> {
+    let head = encode_head(delivery, notes)?;
+    let body = delivery.raw_body();
+    let head_length = u32::try_from(head.len())?.to_le_bytes();
+    let body_length = u32::try_from(body.len())?.to_le_bytes();
+    let prefix = [&[PLAIN][..], &head_length, &body_length, &head].concat();
+
+    // Zeroed pages that the compressor never reaches take no memory.
+    let mut record = vec![0; prefix.len() + block::get_maximum_output_size(body.len())];
+    record[..prefix.len()].copy_from_slice(&prefix);
+    let compressed_length = block::compress_into(body, &mut record[prefix.len()..])?;
+    record.truncate(prefix.len() + compressed_length);
+    record.shrink_to_fit();
+    Ok(record)
+}
+
+fn encode_head(delivery: &Delivery, notes: &Notes) -> Result<Vec<u8>, BoxError> {
+    let facts = delivery.facts();
+    let mut headers = Vec::new();
+    for (name, value) in &facts.headers {
+        if let Ok(value) = value.to_str() {
+            headers.push((name.as_str(), value));
+        }
+    }
+    notes.write(&mut headers);
+
+    let provider = delivery.provider().scheme().stored();
+    let since_epoch = facts.received_at.duration_since(UNIX_EPOCH);
+    let head: Head<&str> = (
+        &provider,
+        delivery.id(),
+        delivery.event(),
+        delivery.action(),
+        delivery.tenant(),
+        delivery.secret_label(),
+        since_epoch.unwrap_or_default().as_micros().try_into()?,
+        facts.request_id,
+        headers,
+    );
+    Ok(serde_json::to_vec(&head)?)
+}
+
+fn decode_plain(record: &[u8]) -> Result<Facts, Unreadable> {
+    let (head, signed_body) = split(record).ok_or(Unreadable::Damaged)?;
+    let (provider, id, event, action, tenant, secret_label, micros, request_id, headers) = head;
+    let provider = Provider::from_stored(&provider).ok_or(Unreadable::TooNew)?;
+    let payload = Provider::parse_payload(provider.scheme().decode(&signed_body))
+        .map_err(|_| Unreadable::Damaged)?;
+    let received_at = UNIX_EPOCH
+        .checked_add(Duration::from_micros(micros))
+        .ok_or(Unreadable::Damaged)?;
+    Ok(Facts {
+        provider,
+        description: Description {
+            id,
+            id_is_signed: false,
+            event,
+            action,
+            handshake: None,
+        },
+        signed_body,
+        payload,
+        notes: Notes::read(&headers),
+        headers: headers.into_iter().filter_map(real_header).collect(),
+        tenant: tenant.map(Into::into),
+        secret_label: secret_label.into(),
+        replay_mac: None,
+        received_at,
+        request_id,
+        attempt: OnceLock::new(),
+    })
+}
+
+/// Returns `None` for a note, since its name is not a valid header name.
+fn real_header((name, value): (String, String)) -> Option<(HeaderName, HeaderValue)> {
+    Some((name.try_into().ok()?, value.try_into().ok()?))
+}
+
+/// Returns the head and the body, or `None` if the record is damaged.
+fn split(record: &[u8]) -> Option<(Head<String>, Bytes)> {
+    let (head_length, rest) = split_length(record)?;
+    let (body_length, rest) = split_length(rest)?;
+    let (head, compressed) = rest.split_at_checked(head_length)?;
+    // A damaged length must not make us allocate gigabytes.
+    if body_length / MAX_EXPANSION > compressed.len() {
+        return None;
+    }
+    let body = block::decompress(compressed, body_length).ok()?;
+    if body.len() != body_length {
+        return None;
+    }
+    Some((serde_json::from_slice(head).ok()?, body.into()))
+}
+
+fn split_length(bytes: &[u8]) -> Option<(usize, &[u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    Some((u32::from_le_bytes(*length) as usize, rest))
+}

@@ -1,38 +1,72 @@
+//! The inbox's handle and its settings.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::backlog::Backlog;
+use super::order::OrderBy;
 use super::record::Codec;
-use crate::delivery::Delivery;
-use crate::delivery::Identity;
-use crate::delivery::ReplayGuard;
+use super::senders::Senders;
+use crate::delivery::{ReplayGuard, check_receiver_name};
+use crate::error::ConfigError;
+use crate::provider::Provider;
 use crate::store::{InboxStore, STORE_TIMEOUT, Terms};
 
-/// A named inbox in a store: a service that answers 202 once a delivery is on disk, the source of
-/// [workers](Self::worker), and the handle for managing both. Clones share everything.
+const DEFAULT_MAX_ENTRIES: u64 = 1_000_000;
+const DEFAULT_MAX_BYTES: u64 = 10 << 30;
+
+/// A named inbox in a store.
+///
+/// It is a service that answers 202 once a delivery is on disk. It also makes the
+/// [workers](Self::worker) that handle those deliveries, and it can [list](Self::list) and
+/// [replay](Self::replay) them.
+///
+/// Clones are cheap and use the same inbox. A setting changes only the handle that it returns.
 #[derive(Clone)]
 #[must_use]
-pub struct Inbox(pub(crate) Arc<Settings>);
+pub struct Inbox {
+    pub(crate) settings: Arc<Settings>,
+}
 
 #[derive(Clone)]
 pub(crate) struct Settings {
-    pub(crate) name: String,
+    pub(super) name: String,
     pub(crate) store: Arc<dyn InboxStore>,
-    pub(crate) codec: Codec,
+    pub(super) codec: Codec,
     pub(crate) retention: Duration,
     pub(crate) keep_payloads: bool,
     pub(crate) store_timeout: Duration,
     pub(super) order: Option<OrderBy>,
     pub(super) replay_guard: ReplayGuard,
+    pub(super) tag: Option<Arc<str>>,
     pub(super) backlog: Arc<Backlog>,
+    pub(super) senders: Arc<Senders>,
 }
 
 impl Inbox {
-    /// One name means one consumer: replicas of a service share it, and two services on one store must not.
+    /// Opens the inbox called `name` in `store`.
+    ///
+    /// Replicas of one service use the same name. Two services on one store need different names.
+    ///
+    /// # Panics
+    ///
+    /// Panics if the name is blank or contains a control character. Use [`try_new`](Self::try_new)
+    /// for a name that comes from configuration.
+    #[track_caller]
     pub fn new(name: impl Into<String>, store: impl InboxStore) -> Self {
-        Self(Arc::new(Settings {
-            name: name.into(),
+        match Self::try_new(name, store) {
+            Ok(inbox) => inbox,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Like [`new`](Self::new), but returns an error if the name is not valid.
+    pub fn try_new(name: impl Into<String>, store: impl InboxStore) -> Result<Self, ConfigError> {
+        let name = name.into();
+        check_receiver_name(&name)?;
+        let settings = Settings {
+            name,
             store: Arc::new(store),
             codec: Codec::default(),
             retention: Terms::default().retention,
@@ -40,65 +74,93 @@ impl Inbox {
             store_timeout: STORE_TIMEOUT,
             order: None,
             replay_guard: ReplayGuard::default(),
-            backlog: Backlog::new(1_000_000, 10 << 30),
-        }))
+            tag: None,
+            backlog: Backlog::new(DEFAULT_MAX_ENTRIES, DEFAULT_MAX_BYTES),
+            senders: Arc::default(),
+        };
+        Ok(Self {
+            settings: Arc::new(settings),
+        })
     }
 
-    /// Runs deliveries with the same key one at a time, in arrival order. Set it where deliveries are accepted.
-    pub fn order_by(self, order: OrderBy) -> Self {
-        self.with(|settings| settings.order = Some(order))
-    }
-
-    /// Answers 503 to new deliveries beyond this many pending entries or bytes. The default is a million, and 10 GiB.
+    /// Runs deliveries with the same key one at a time, in the order of their arrival.
     ///
-    /// Each process learns of the others' deliveries every few seconds, so together they can overshoot.
-    pub fn max_backlog(self, entries: u64, bytes: u64) -> Self {
-        self.with(|settings| settings.backlog = Backlog::new(entries, bytes))
+    /// Set it on the handle that accepts deliveries. It has no effect on a worker's handle.
+    pub fn order_by(mut self, order: OrderBy) -> Self {
+        self.settings_mut().order = Some(order);
+        self
     }
 
-    /// How long workers leave finished receipts before pruning them. The default is 30 days.
-    pub fn retention(self, retention: Duration) -> Self {
-        self.with(|settings| settings.retention = retention)
+    /// Refuses new deliveries with 503 once this many entries or bytes are pending.
+    ///
+    /// The default is a million entries and 10 GiB. Each process learns what the others have stored
+    /// only every few seconds, so together they can exceed the limit.
+    pub fn max_backlog(mut self, entries: u64, bytes: u64) -> Self {
+        self.settings_mut().backlog = Backlog::new(entries, bytes);
+        self
     }
 
-    /// Has workers keep a completed delivery's payload as long as its receipt, so that it can be shown and replayed.
-    pub fn keep_payloads(self) -> Self {
-        self.with(|settings| settings.keep_payloads = true)
+    /// Sets how long workers keep the receipts of finished deliveries. The default is 30 days.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.settings_mut().retention = retention;
+        self
     }
 
-    /// Which deliveries are also recognised by their signed bytes.
-    pub fn replay_guard(self, guard: ReplayGuard) -> Self {
-        self.with(|settings| settings.replay_guard = guard)
+    /// Makes workers keep the payload of a completed delivery for as long as its receipt, so that
+    /// it can be shown and replayed.
+    pub fn keep_payloads(mut self) -> Self {
+        self.settings_mut().keep_payloads = true;
+        self
     }
 
-    /// When requests and workers give up on a store call. The default is 5 seconds.
-    pub fn store_timeout(self, timeout: Duration) -> Self {
-        self.with(|settings| settings.store_timeout = timeout)
+    /// Sets which deliveries are recognised by their signed bytes as well as by their id.
+    pub fn replay_guard(mut self, guard: ReplayGuard) -> Self {
+        self.settings_mut().replay_guard = guard;
+        self
     }
 
-    /// Encrypts new payloads with the first key, and decrypts with any. Each must be at least 32
-    /// bytes of random text; [`Secrets::generate`](crate::Secrets::generate) makes one.
+    /// Sets how long requests and workers wait for a call to the store. The default is 5 seconds.
+    pub fn store_timeout(mut self, timeout: Duration) -> Self {
+        self.settings_mut().store_timeout = timeout;
+        self
+    }
+
+    /// Stores a short text with each delivery that this handle accepts.
+    ///
+    /// A handler reads it with [`Delivery::tag`](crate::Delivery::tag), for example to tell which
+    /// endpoint took the delivery. A redelivery keeps the tag that was stored first.
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.settings_mut().tag = Some(tag.into().into());
+        self
+    }
+
+    /// Encrypts new payloads with the first key, and decrypts stored ones with any of the keys.
+    ///
+    /// Keys must be random, like those of [`Secrets::generate`](crate::Secrets::generate). Returns
+    /// an error if one is shorter than 32 bytes.
     #[cfg(feature = "encryption")]
-    pub fn encrypt_with(self, keys: &crate::Secrets) -> Result<Self, crate::ConfigError> {
+    pub fn encrypt_with(mut self, keys: &crate::Secrets) -> Result<Self, ConfigError> {
         let cipher = super::cipher::Cipher::new(keys)?;
-        Ok(self.with(|settings| settings.codec.cipher = Some(Arc::new(cipher))))
+        self.settings_mut().codec.cipher = Some(Arc::new(cipher));
+        Ok(self)
     }
 
-    /// The name it was given.
+    /// The inbox's name.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.settings.name
     }
 
     pub(crate) fn store(&self) -> &Arc<dyn InboxStore> {
-        &self.0.store
+        &self.settings.store
     }
 
     /// Notes that a receiver for this sender writes to the inbox.
-    pub(crate) fn add_sender(&self, _provider: &crate::Provider) {}
+    pub(crate) fn add_sender(&self, provider: &Provider) {
+        self.settings.senders.add(provider);
+    }
 
-    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(Arc::make_mut(&mut self.0));
-        self
+    fn settings_mut(&mut self) -> &mut Settings {
+        Arc::make_mut(&mut self.settings)
     }
 }
 
@@ -107,41 +169,5 @@ impl fmt::Debug for Inbox {
         f.debug_struct("Inbox")
             .field("name", &self.name())
             .finish_non_exhaustive()
-    }
-}
-
-/// An ordering key. A delivery that has none runs unordered, and tenants never share one.
-///
-/// A retrying delivery blocks its key, a dead one releases it, and a replayed one joins the tail.
-#[derive(Clone)]
-pub struct OrderBy(pub(super) Arc<KeyOf>);
-
-type KeyOf = dyn Fn(&Delivery) -> Option<String> + Send + Sync;
-
-impl OrderBy {
-    /// The repository, by id where there is one, so a rename keeps the order.
-    pub fn repository() -> Self {
-        Self::key(|delivery| Some(in_provider(delivery, delivery.repository()?)))
-    }
-
-    /// The owner.
-    pub fn owner() -> Self {
-        Self::key(|delivery| Some(in_provider(delivery, delivery.owner()?)))
-    }
-
-    /// A key of your own, such as a pull request's number with its repository.
-    pub fn key(key: impl Fn(&Delivery) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(key))
-    }
-}
-
-/// Two forges can give the same id to different things.
-fn in_provider(delivery: &Delivery, identity: &Identity) -> String {
-    format!("{}:{}", delivery.provider().name(), identity.stable_key())
-}
-
-impl fmt::Debug for OrderBy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("OrderBy")
     }
 }

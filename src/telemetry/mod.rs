@@ -189,6 +189,9 @@ pub(crate) fn attempted(
     .record();
     match error {
         None => audit!(Level::INFO, delivery, outcome, "handled"),
+        Some((_, error)) if outcome == "snoozed" => {
+            audit!(Level::INFO, delivery, outcome, error, "handled")
+        }
         Some((error_kind, error)) if outcome == "dead" => {
             audit!(
                 Level::ERROR,

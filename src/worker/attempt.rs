@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tower_service::Service;
 use tracing::Instrument;
 
-use super::failure::Advice;
+use super::failure::FailureKind;
 use super::retry::Retries;
 use crate::delivery::{Attempt, Delivery};
 use crate::error::{BoxError, one_line, printable};
@@ -74,8 +74,8 @@ impl Runner {
             size,
             ..
         } = job;
-        let codec = self.inbox.0.codec.clone();
-        let delivery = match offload(size as usize, move || codec.decode(&payload, key)).await {
+        let inbox = self.inbox.clone();
+        let delivery = match offload(size as usize, move || inbox.decode(&payload, key)).await {
             Ok(delivery) => delivery,
             Err(cause) => {
                 return Ended {
@@ -106,22 +106,31 @@ impl Runner {
             };
             let (kind, error) = fault.describe();
             let advice = if let Fault::Error(error) = &fault {
-                Advice::of(&**error)
+                FailureKind::of(&**error)
             } else {
-                Advice::BACK_OFF
+                FailureKind::ORDINARY
             };
-            let blames_destination =
-                advice != Advice::GiveUp && !matches!(fault, Fault::Cancelled(_));
-            let (next, counts) = match (fault, probe_penalty) {
-                (Fault::Cancelled(Cancel::Shutdown), _) => (Next::Retry(Duration::ZERO), false),
-                (_, Some(penalty)) if blames_destination => {
-                    (Next::Retry(penalty.max(advice.least_delay())), false)
+            let blames_destination = matches!(advice, FailureKind::Transient { .. })
+                && !matches!(fault, Fault::Cancelled(_));
+            let (next, counts) = match (fault, probe_penalty, advice) {
+                (Fault::Cancelled(Cancel::Shutdown), _, _) => (Next::Retry(Duration::ZERO), false),
+                (_, Some(penalty), FailureKind::Transient { least_delay })
+                    if blames_destination =>
+                {
+                    (Next::Retry(penalty.max(least_delay)), false)
                 }
+                (_, _, FailureKind::Snooze(delay)) => (Next::Retry(delay), false),
                 _ => (self.retries.after(attempt, advice), true),
             };
             telemetry::attempted(
                 &delivery,
-                if next == Next::Dead { "dead" } else { "failed" },
+                if next == Next::Dead {
+                    "dead"
+                } else if matches!(advice, FailureKind::Snooze(_)) {
+                    "snoozed"
+                } else {
+                    "failed"
+                },
                 Some((kind, &error)),
                 started.elapsed(),
             );

@@ -139,7 +139,7 @@ where
     pub async fn run_until(self, shutdown: impl Future) -> Result<(), StoreError> {
         let inbox = self.runner.inbox.clone();
         let prune = async {
-            let retention = inbox.0.retention;
+            let retention = inbox.settings.retention;
             loop {
                 // Bounded, in case the store's connection hangs; the next round carries on.
                 crate::runtime::within(Duration::from_secs(600), inbox.prune(retention))

@@ -105,7 +105,7 @@ where
     ) -> Result<Drained, StoreError> {
         let is_draining = shutdown.is_none();
         let mut shutdown = pin!(shutdown.map_or_else(Fuse::terminated, |shutdown| shutdown.fuse()));
-        let mut wakeups = self.runner.inbox.0.store.wakeups();
+        let mut wakeups = self.runner.inbox.settings.store.wakeups();
         let (mut claim, mut settle, mut renew): (Call<_, _>, Call<_, _>, Call<_, _>) =
             (Fuse::terminated(), Fuse::terminated(), Fuse::terminated());
         let (mut next_poll, mut next_renewal) =
@@ -218,7 +218,7 @@ where
         Answer: Send + 'static,
         F: Future<Output = Result<Answer, StoreError>> + Send + 'static,
     {
-        let inbox = &self.runner.inbox.0;
+        let inbox = &self.runner.inbox.settings;
         timed(inbox.store_timeout, call(inbox.store.clone()))
             .map(|answer| (about, answer))
             .boxed()
@@ -315,7 +315,7 @@ where
     fn settle(&mut self) -> Call<Arc<[Settlement]>, Vec<Option<State>>> {
         let (settlements, keep): (Arc<[_]>, _) = (
             std::mem::take(&mut self.unsettled).into(),
-            self.runner.inbox.0.keep_payloads,
+            self.runner.inbox.settings.keep_payloads,
         );
         self.call(settlements.clone(), |store| async move {
             store.settle(&settlements, keep).await
@@ -333,7 +333,7 @@ where
             match state {
                 Some(State::Completed) => self.tally.completed += 1,
                 Some(State::Dead) => self.tally.dead += 1,
-                Some(_) => self.tally.failed += u64::from(settlement.error.is_some()),
+                Some(_) => self.tally.failed += u64::from(settlement.counts),
                 None => tracing::warn!(
                     entry = settlement.ticket.entry,
                     "the result was refused: it was recorded already, or another worker took over"

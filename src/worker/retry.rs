@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::failure::Advice;
+use super::failure::FailureKind;
 use crate::store::{Job, Next};
 
 #[derive(Debug, Clone, Copy)]
@@ -24,12 +24,14 @@ impl Default for Retries {
 }
 
 impl Retries {
-    pub(super) fn after(&self, attempt: u32, advice: Advice) -> Next {
+    pub(super) fn after(&self, attempt: u32, advice: FailureKind) -> Next {
         match advice {
             _ if attempt >= self.max_attempts => Next::Dead,
-            Advice::GiveUp => Next::Dead,
-            Advice::RetryAfter(delay) => Next::Retry(delay),
-            Advice::RetryNoSoonerThan(delay) => Next::Retry(delay.max(self.backoff(attempt))),
+            FailureKind::Permanent => Next::Dead,
+            FailureKind::RetryAfter(delay) | FailureKind::Snooze(delay) => Next::Retry(delay),
+            FailureKind::Transient { least_delay } | FailureKind::Throttled { least_delay } => {
+                Next::Retry(least_delay.max(self.backoff(attempt)))
+            }
         }
     }
 
@@ -59,10 +61,12 @@ impl Retries {
 fn the_default_retries_last_a_night_and_jitter_only_lengthens_them() {
     let retries = Retries::default();
     let delays: Vec<_> = (1..)
-        .map_while(|attempt| match retries.after(attempt, Advice::BACK_OFF) {
-            Next::Retry(delay) => Some(delay.as_secs_f64()),
-            _ => None,
-        })
+        .map_while(
+            |attempt| match retries.after(attempt, FailureKind::ORDINARY) {
+                Next::Retry(delay) => Some(delay.as_secs_f64()),
+                _ => None,
+            },
+        )
         .collect();
     assert_eq!(delays.len(), 24);
     for (doublings, delay) in delays.iter().enumerate() {
