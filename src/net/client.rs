@@ -1,95 +1,137 @@
-//! The HTTP client behind forwarding and GitHub's API. It follows no redirect and uses no proxy.
+//! The HTTP client. It follows no redirect and uses no proxy.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{RETRY_AFTER, USER_AGENT};
+use http::header::USER_AGENT;
 use http::uri::Scheme;
-use http::{HeaderMap, HeaderValue, Request, Response, Uri};
+use http::{HeaderValue, Request, Response, Uri};
+use http_body::Body;
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
+use super::tls::{self, Trust};
 use crate::body::Buffered;
 use crate::error::{BoxError, ConfigError, one_line};
-use crate::net::tls::{self, Trust};
-use crate::runtime::within;
+
+const PRODUCT: &str = concat!("tower-webhook/", env!("CARGO_PKG_VERSION"));
+
+/// How long [`read_briefly`] waits for a body.
+const BRIEF_READ_TIME: Duration = Duration::from_secs(1);
+
+/// How much of a body [`read_briefly`] reads.
+const BRIEF_READ_BYTES: usize = 64 * 1024;
+
+/// Each drain holds a socket, so a server that never ends its bodies must not get many.
+const MAX_DRAINS: usize = 64;
+
+/// A pool of connections to one server.
+#[derive(Clone)]
+pub(crate) struct Client {
+    transport: Transport,
+    drains: Arc<Semaphore>,
+}
 
 #[derive(Clone)]
-pub(crate) struct Client(
-    hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Buffered>,
-);
+enum Transport {
+    /// Needs neither a crypto provider nor root certificates.
+    Plain(legacy::Client<HttpConnector, Buffered>),
+    Tls(legacy::Client<HttpsConnector<HttpConnector>, Buffered>),
+}
 
 impl Client {
-    /// A client for this URL, and the URL. Errors never repeat it, since it can hold a token.
+    /// Returns a client for the server that `url` names, and the parsed URL.
+    ///
+    /// An error never quotes the URL, which may contain a token.
     pub(crate) fn new(url: &str) -> Result<(Self, Uri), ConfigError> {
-        let uri = url.parse::<Uri>().ok().filter(|uri| {
-            matches!(uri.scheme_str(), Some("http" | "https"))
-                && uri.host().is_some_and(|host| !host.is_empty())
-        });
-        let uri = uri.ok_or_else(|| {
-            ConfigError::new("the URL must look like https://host/path or http://host/path")
-        })?;
-        if uri
-            .authority()
-            .is_some_and(|authority| authority.as_str().contains('@'))
-        {
-            return Err(ConfigError::new(
-                "the URL holds a user name or password, which would not be sent",
-            ));
-        }
-        let trust = if uri.scheme() == Some(&Scheme::HTTPS) {
-            Trust::System
-        } else {
-            Trust::Nobody
-        };
-        let tls = tls::client_config(trust).map_err(|error| ConfigError::new(one_line(&*error)))?;
+        let uri = parse_url(url)?;
         let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .build((tcp, tls).into());
-        Ok((Self(client), uri))
+        let mut builder = legacy::Client::builder(TokioExecutor::new());
+        builder.pool_timer(TokioTimer::new());
+
+        let transport = if uri.scheme() == Some(&Scheme::HTTPS) {
+            let config = tls::client_config(Trust::SystemRoots).map_err(|error| {
+                ConfigError::new(format!("cannot use https: {}", one_line(&*error)))
+            })?;
+            tcp.enforce_http(false);
+            Transport::Tls(builder.build(HttpsConnector::from((tcp, config))))
+        } else {
+            Transport::Plain(builder.build(tcp))
+        };
+        let drains = Arc::new(Semaphore::new(MAX_DRAINS));
+        Ok((Self { transport, drains }, uri))
     }
 
-    /// The response with the start of its body: whatever arrives in time, up to about `most_bytes`.
+    /// Sends a request, and returns as soon as the head of the response has arrived.
     pub(crate) async fn send(
         &self,
         mut request: Request<Buffered>,
-        timeout: Duration,
-        most_bytes: usize,
-    ) -> Result<Response<Bytes>, BoxError> {
-        request.headers_mut().insert(
-            USER_AGENT,
-            const { HeaderValue::from_static(concat!("tower-webhook/", env!("CARGO_PKG_VERSION"))) },
-        );
-        let started = tokio::time::Instant::now();
-        let response = within(timeout, self.0.request(request))
-            .await
-            .ok_or_else(|| format!("no answer within {timeout:?}"))??;
-        let ((head, mut body), mut bytes) = (response.into_parts(), Vec::new());
-        let read = async {
-            while bytes.len() < most_bytes
-                && let Some(Ok(frame)) = body.frame().await
-            {
-                bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
-            }
+        limit: Duration,
+    ) -> Result<Response<Incoming>, BoxError> {
+        let product = const { HeaderValue::from_static(PRODUCT) };
+        request.headers_mut().insert(USER_AGENT, product);
+        let response = match &self.transport {
+            Transport::Plain(client) => client.request(request),
+            Transport::Tls(client) => client.request(request),
         };
-        within(timeout.saturating_sub(started.elapsed()), read).await;
-        Ok(Response::from_parts(head, bytes.into()))
+        match timeout(limit, response).await {
+            Ok(response) => Ok(response?),
+            Err(_) => Err(format!("no answer within {limit:?}").into()),
+        }
+    }
+
+    /// Discards a body in the background. Its connection is reused if the body ends soon, and
+    /// closed otherwise.
+    pub(crate) fn drain(&self, body: Incoming) {
+        if body.is_end_stream() {
+            return;
+        }
+        if let Ok(permit) = self.drains.clone().try_acquire_owned() {
+            tokio::spawn(async move {
+                read_briefly(body).await;
+                drop(permit);
+            });
+        }
     }
 }
 
-pub(crate) fn header_number(
-    headers: &HeaderMap,
-    name: impl http::header::AsHeaderName,
-) -> Option<u64> {
-    headers.get(name)?.to_str().ok()?.trim().parse().ok()
+/// Returns the start of a body that is not worth waiting for: what arrives within a second, up to
+/// 64 KiB.
+pub(crate) async fn read_briefly(mut body: Incoming) -> Bytes {
+    let mut bytes = Vec::new();
+    let read = async {
+        while bytes.len() < BRIEF_READ_BYTES
+            && let Some(Ok(frame)) = body.frame().await
+        {
+            if let Some(data) = frame.data_ref() {
+                bytes.extend_from_slice(data);
+            }
+        }
+    };
+    let _ = timeout(BRIEF_READ_TIME, read).await;
+    bytes.truncate(BRIEF_READ_BYTES);
+    bytes.into()
 }
 
-/// `Retry-After` in seconds, capped at an hour so that a peer cannot park work for ever.
-pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    header_number(headers, RETRY_AFTER).map(|seconds| Duration::from_secs(seconds.min(3600)))
+fn parse_url(url: &str) -> Result<Uri, ConfigError> {
+    let invalid =
+        || ConfigError::new("the URL must look like https://host/path or http://host/path");
+    let uri: Uri = url.parse().map_err(|_| invalid())?;
+    let authority = uri.authority().ok_or_else(invalid)?;
+    if !matches!(uri.scheme_str(), Some("http" | "https")) || authority.host().is_empty() {
+        return Err(invalid());
+    }
+    if authority.as_str().contains('@') {
+        return Err(ConfigError::new(
+            "the URL contains a user name or password, which would not be sent",
+        ));
+    }
+    Ok(uri)
 }

@@ -2,77 +2,96 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH};
 use http::{Method, Request, Response, StatusCode};
-use tokio::time::{Instant, sleep_until};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::credential::Credential;
-use super::error::RecoveryError;
+use super::error::{RecoveryError, RecoveryErrorKind};
+use super::rate_limit;
+use crate::body::Buffered;
 use crate::error::{BoxError, ConfigError};
-use crate::net::client::{Client, header_number, retry_after};
-use crate::runtime::after;
+use crate::net::client::{Client, read_briefly};
 
-/// GitHub's API on github.com or an Enterprise Server. The credential goes to that host and no other.
+const API_VERSION: &str = "2022-11-28";
+
+/// How long to wait for the head of a response, and then again for its body.
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BODY_BYTES: usize = 16 * 1024 * 1024;
+
+const MAX_TRIES_WHEN_RATE_LIMITED: u32 = 6;
+const MAX_TRIES_ON_SERVER_ERROR: u32 = 3;
+
+/// GitHub's REST API, on github.com or on an Enterprise Server.
+///
+/// The credential is sent to that host and to no other.
 #[derive(Clone)]
 #[must_use]
 pub struct GitHubApi {
     client: Client,
-    base: String,
+    base_url: String,
     credential: Credential,
-    /// The time that one point of the secondary rate limit takes.
-    point: Duration,
-    not_before: Instant,
+    /// The pause that each point of the secondary rate limit costs.
+    time_per_point: Duration,
+    next_call_at: Instant,
 }
 
-const TRIES: u32 = 6;
-
 impl GitHubApi {
-    /// The API of github.com.
+    /// The URL of github.com's API.
     pub const GITHUB_COM: &str = "https://api.github.com";
 
-    /// `url` is [`GITHUB_COM`](Self::GITHUB_COM), or `https://HOST/api/v3` for an Enterprise Server.
-    /// Plain `http` is refused, except on loopback.
+    /// Creates a client for the API at `url`: [`GITHUB_COM`](Self::GITHUB_COM), or
+    /// `https://HOST/api/v3` for an Enterprise Server.
+    ///
+    /// TLS uses your application's rustls crypto provider: the installed default, or else the one
+    /// compiled in.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if the URL is not valid, or uses plain `http` for a host other than
+    /// loopback. For `https`, it also returns one if there is no crypto provider or no root
+    /// certificate.
     pub fn new(url: &str, credential: Credential) -> Result<Self, ConfigError> {
         let (client, uri) = Client::new(url)?;
         let host = uri.host().unwrap_or_default();
-        let is_loopback = host == "localhost"
-            || host
-                .trim_matches(['[', ']'])
-                .parse()
-                .is_ok_and(|address: IpAddr| address.is_loopback());
-        if uri.scheme_str() == Some("http") && !is_loopback {
+        if uri.scheme_str() == Some("http") && !is_loopback(host) {
             return Err(ConfigError::new(
-                "the API's URL must use https, or the credential would travel in clear",
+                "the API's URL must use https, or the credential would be sent unencrypted",
             ));
         }
+
         let api = Self {
             client,
-            base: url.trim_end_matches('/').to_owned(),
+            base_url: url.trim_end_matches('/').to_owned(),
             credential,
-            point: Duration::ZERO,
-            not_before: Instant::now(),
+            time_per_point: Duration::ZERO,
+            next_call_at: Instant::now(),
         };
-        Ok(if host == "api.github.com" || host.ends_with(".ghe.com") {
-            api.points_per_minute(900)
-        } else {
-            api
-        })
+        if host == "api.github.com" || host.ends_with(".ghe.com") {
+            return Ok(api.points_per_minute(rate_limit::POINTS_PER_MINUTE));
+        }
+        Ok(api)
     }
 
-    /// Paces calls to stay under the secondary rate limit, in which a read costs one point and a
-    /// redelivery five. The default is GitHub's 900; an Enterprise Server, which has the limit off
-    /// unless its administrator sets it, is not paced. A limit that the server reports is always obeyed.
+    /// Spaces calls out to stay under GitHub's secondary rate limit, in which a read costs one
+    /// point and a redelivery costs five.
+    ///
+    /// The default is 900 on the hosts that GitHub runs. Calls to an Enterprise Server are not
+    /// spaced out by default, because it has this limit only if its administrator sets one. A wait
+    /// that the server asks for is obeyed in any case.
     pub fn points_per_minute(self, points: u32) -> Self {
         Self {
-            point: Duration::from_secs(60) / points.max(1),
+            time_per_point: Duration::from_secs(60) / points.max(1),
             ..self
         }
     }
 
-    /// A 2xx response for a path under the API's URL.
+    /// Requests a path under the API's URL, and returns the response if it is a 2xx.
     pub(super) async fn call(
         &mut self,
         method: Method,
@@ -81,109 +100,94 @@ impl GitHubApi {
         let mut tries = 0;
         loop {
             tries += 1;
-            sleep_until(self.not_before).await;
-            self.not_before = after(self.point * if method == Method::GET { 1 } else { 5 });
-            let response = self
-                .send(&method, path)
-                .await
-                .map_err(|error| RecoveryError::new("cannot reach GitHub's API", error))?;
-            let (status, wait) = (response.status(), rate_limit_wait(&response, tries));
+            sleep_until(self.next_call_at).await;
+            self.pause_for(self.time_per_point * rate_limit::points(&method));
+
+            let response = self.send(&method, path).await?;
+            let wait = rate_limit::requested_wait(&response, tries);
             if let Some(wait) = wait {
                 tracing::info!(seconds = wait.as_secs(), "waiting for GitHub's rate limit");
-                self.not_before = self.not_before.max(after(wait));
+                self.pause_for(wait);
             }
-            match status.as_u16() {
-                200..300 => return Ok(response),
-                403 | 429 if wait.is_some() && tries < TRIES => {}
-                // A redelivery that fails so may have been made all the same, so only reads are repeated.
-                500.. if method == Method::GET && tries < 3 => {
-                    self.not_before = self
-                        .not_before
-                        .max(after(Duration::from_secs(tries.into())))
-                }
-                _ => return Err(RecoveryError::refused(status)),
+
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response);
             }
+            let is_rate_limited = wait.is_some()
+                && matches!(
+                    status,
+                    StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
+                );
+            if is_rate_limited && tries < MAX_TRIES_WHEN_RATE_LIMITED {
+                continue;
+            }
+            // A redelivery may have been made despite a server error, so only a read is repeated.
+            let is_failed_read = status.is_server_error() && method == Method::GET;
+            if is_failed_read && tries < MAX_TRIES_ON_SERVER_ERROR {
+                self.pause_for(Duration::from_secs(tries.into()));
+                continue;
+            }
+            return Err(RecoveryError::from_status(status));
         }
     }
 
-    async fn send(&self, method: &Method, path: &str) -> Result<Response<Bytes>, BoxError> {
-        let request = Request::builder()
+    /// Makes the next call wait at least this long.
+    fn pause_for(&mut self, pause: Duration) {
+        self.next_call_at = self.next_call_at.max(Instant::now() + pause);
+    }
+
+    async fn send(&self, method: &Method, path: &str) -> Result<Response<Bytes>, RecoveryError> {
+        use RecoveryErrorKind::{Request, Transport};
+
+        let request = self.request(method, path).map_err(|error| {
+            RecoveryError::new(Request, "cannot build the request to GitHub's API", error)
+        })?;
+        let response = self.client.send(request, TIMEOUT).await;
+        let (head, body) = response
+            .map_err(|error| RecoveryError::new(Transport, "cannot reach GitHub's API", error))?
+            .into_parts();
+
+        // Only a successful read needs its whole body. Otherwise the status is the answer.
+        let body = if method == Method::GET && head.status.is_success() {
+            read_whole(body).await.map_err(|error| {
+                RecoveryError::new(Transport, "GitHub's response is incomplete", error)
+            })?
+        } else {
+            read_briefly(body).await
+        };
+        Ok(Response::from_parts(head, body))
+    }
+
+    fn request(&self, method: &Method, path: &str) -> Result<Request<Buffered>, BoxError> {
+        let mut request = Request::builder()
             .method(method)
-            .uri(format!("{}{path}", self.base));
-        let mut request = request
+            .uri(format!("{}{path}", self.base_url))
             .header(ACCEPT, "application/vnd.github+json")
-            .header("x-github-api-version", "2022-11-28");
+            .header("x-github-api-version", API_VERSION);
         if method == Method::POST {
-            request = request.header(http::header::CONTENT_LENGTH, 0);
+            request = request.header(CONTENT_LENGTH, 0);
         }
         if let Some(authorization) = self.credential.authorization()? {
             request = request.header(AUTHORIZATION, authorization);
         }
-        self.client
-            .send(
-                request.body(Default::default())?,
-                Duration::from_secs(30),
-                16 << 20,
-            )
-            .await
+        Ok(request.body(Buffered::default())?)
     }
-}
-
-/// How long the response says to hold back, in the order that GitHub's documentation gives.
-fn rate_limit_wait(response: &Response<Bytes>, tries: u32) -> Option<Duration> {
-    let headers = response.headers();
-    let until_reset = || {
-        let reset = header_number(headers, "x-ratelimit-reset")
-            .filter(|_| header_number(headers, "x-ratelimit-remaining") == Some(0))?;
-        Some(Duration::from_secs(
-            reset
-                .saturating_sub(UNIX_EPOCH.elapsed().ok()?.as_secs())
-                .min(3600)
-                + 1,
-        ))
-    };
-    let says_so = || {
-        String::from_utf8_lossy(response.body())
-            .to_lowercase()
-            .contains("rate limit")
-    };
-    let is_limited = response.status() == StatusCode::TOO_MANY_REQUESTS
-        || (response.status() == StatusCode::FORBIDDEN && says_so());
-    retry_after(headers)
-        .or_else(until_reset)
-        .or(is_limited.then(|| Duration::from_secs(30 << tries)))
 }
 
 impl fmt::Debug for GitHubApi {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("GitHubApi").field(&self.base).finish()
+        f.debug_tuple("GitHubApi").field(&self.base_url).finish()
     }
 }
 
-#[test]
-fn a_limit_without_a_time_waits_a_minute_and_then_longer() {
-    let response = |status: u16, body: &'static str| {
-        Response::builder()
-            .status(status)
-            .body(Bytes::from(body))
-            .unwrap()
-    };
-    let waits = [1, 2, 3].map(|tries| {
-        rate_limit_wait(
-            &response(403, "You have exceeded a secondary rate limit"),
-            tries,
-        )
-    });
-    assert_eq!(
-        waits,
-        [60, 120, 240].map(|seconds| Some(Duration::from_secs(seconds)))
-    );
-    assert_eq!(
-        rate_limit_wait(&response(429, ""), 1),
-        Some(Duration::from_secs(60))
-    );
-    assert_eq!(
-        rate_limit_wait(&response(403, "Resource not accessible by integration"), 1),
-        None
-    );
+/// Reads a body to its end. Returns an error if it breaks off, stalls or is too large.
+async fn read_whole(body: Incoming) -> Result<Bytes, BoxError> {
+    let body = Limited::new(body, MAX_BODY_BYTES);
+    Ok(timeout(TIMEOUT, body.collect()).await??.to_bytes())
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }

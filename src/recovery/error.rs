@@ -1,51 +1,107 @@
+//! The error of a sweep, and of any other call to GitHub's API.
+
+use std::error::Error;
 use std::fmt;
 
 use http::StatusCode;
 
 use crate::error::{BoxError, one_line};
 
-/// GitHub's API or the store could not be used. The text names the cause on one line, and never the credential.
+/// GitHub's API or the store could not be used.
+///
+/// The message is one line that includes the cause, and never the credential. The cause itself is
+/// available from [`Error::source`].
 #[derive(Debug)]
 pub struct RecoveryError {
-    text: String,
-    status: Option<StatusCode>,
+    kind: RecoveryErrorKind,
+    detail: Detail,
+}
+
+/// What went wrong in a [`RecoveryError`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RecoveryErrorKind {
+    /// The request could not be built, for example because the token is not valid in a header.
+    Request,
+    /// GitHub could not be reached, or its response did not arrive whole and in time.
+    Transport,
+    /// GitHub answered with a status other than 2xx, which [`RecoveryError::status`] returns.
+    Status,
+    /// The response is not what GitHub's API returns.
+    InvalidResponse,
+    /// The store could not say whether it has a delivery.
+    Store,
+}
+
+#[derive(Debug)]
+enum Detail {
+    Status(StatusCode),
+    Source {
+        context: &'static str,
+        source: BoxError,
+    },
 }
 
 impl RecoveryError {
-    /// The status with which GitHub refused, if it did.
-    pub fn status(&self) -> Option<StatusCode> {
-        self.status
+    /// Returns what went wrong.
+    pub fn kind(&self) -> RecoveryErrorKind {
+        self.kind
     }
 
-    pub(super) fn new(what: &str, cause: impl Into<BoxError>) -> Self {
-        Self {
-            text: format!("{what}: {}", one_line(&*cause.into())),
-            status: None,
+    /// Returns the status with which GitHub refused the request, if it did.
+    pub fn status(&self) -> Option<StatusCode> {
+        match self.detail {
+            Detail::Status(status) => Some(status),
+            Detail::Source { .. } => None,
         }
     }
 
-    pub(super) fn refused(status: StatusCode) -> Self {
-        let cause = match status.as_u16() {
-            300..=399 => {
-                "redirects are not followed; if the repository has moved, give its new name"
-            }
-            401 => "the credential is wrong or has expired",
-            403 => "the credential may not manage this hook, or a rate limit has not lifted",
-            404 => "there is no such hook, or the credential may not see it",
-            429 => "a rate limit has not lifted",
-            _ => "try again later",
-        };
+    pub(super) fn new(
+        kind: RecoveryErrorKind,
+        context: &'static str,
+        source: impl Into<BoxError>,
+    ) -> Self {
+        let source = source.into();
         Self {
-            text: format!("GitHub answered {status}: {cause}"),
-            status: Some(status),
+            kind,
+            detail: Detail::Source { context, source },
+        }
+    }
+
+    pub(super) fn from_status(status: StatusCode) -> Self {
+        Self {
+            kind: RecoveryErrorKind::Status,
+            detail: Detail::Status(status),
         }
     }
 }
 
 impl fmt::Display for RecoveryError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        match &self.detail {
+            Detail::Status(status) => write!(f, "GitHub answered {status}: {}", hint(*status)),
+            Detail::Source { context, source } => write!(f, "{context}: {}", one_line(&**source)),
+        }
     }
 }
 
-impl std::error::Error for RecoveryError {}
+impl Error for RecoveryError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match &self.detail {
+            Detail::Status(_) => None,
+            Detail::Source { source, .. } => Some(&**source),
+        }
+    }
+}
+
+fn hint(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        300..=399 => "redirects are not followed; if the repository has moved, give its new name",
+        401 => "the credential is wrong or has expired",
+        403 => "the credential may not manage this hook, or a rate limit still applies",
+        404 => "there is no such hook, or the credential may not see it",
+        429 => "a rate limit still applies",
+        500.. => "try again later",
+        _ => "it does not accept this request",
+    }
+}

@@ -1,18 +1,27 @@
+//! Names a hook in GitHub's API.
+
 use crate::error::ConfigError;
 
-/// Whose deliveries to recover. A hook's id is in its settings page's address and in `X-GitHub-Hook-ID`.
+/// The hook whose deliveries to recover.
+///
+/// A hook's number is at the end of the URL of its settings page, and in the `X-GitHub-Hook-ID`
+/// header of its deliveries.
 #[derive(Debug, Clone)]
 pub struct HookId {
-    /// Where the API keeps its deliveries.
+    /// The path of the hook's delivery log, relative to the API's URL.
     pub(super) path: String,
 }
 
 impl HookId {
-    /// A hook of the repository `owner/name`.
+    /// Names a hook of a repository.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if `full_name` is not of the form `owner/name`.
     pub fn repository(full_name: &str, hook: u64) -> Result<Self, ConfigError> {
         match full_name.split_once('/') {
-            Some((owner, name)) if is_name(owner) && is_name(name) => Ok(Self {
-                path: format!("/repos/{full_name}/hooks/{hook}/deliveries"),
+            Some((owner, name)) if is_path_segment(owner) && is_path_segment(name) => Ok(Self {
+                path: format!("/repos/{owner}/{name}/hooks/{hook}/deliveries"),
             }),
             _ => Err(ConfigError::new(format!(
                 "{full_name:?} is not a repository; write `owner/name`"
@@ -20,17 +29,23 @@ impl HookId {
         }
     }
 
-    /// A hook of an organization.
+    /// Names a hook of an organization.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if `login` is not a valid login.
     pub fn organization(login: &str, hook: u64) -> Result<Self, ConfigError> {
-        let path = is_name(login).then(|| format!("/orgs/{login}/hooks/{hook}/deliveries"));
+        if !is_path_segment(login) {
+            return Err(ConfigError::new(format!(
+                "{login:?} is not an organization's login"
+            )));
+        }
         Ok(Self {
-            path: path.ok_or_else(|| {
-                ConfigError::new(format!("{login:?} is not an organization's login"))
-            })?,
+            path: format!("/orgs/{login}/hooks/{hook}/deliveries"),
         })
     }
 
-    /// The hook of the App that the [credential](super::Credential::app) belongs to.
+    /// Names the hook of the App that the [credential](super::Credential::app) belongs to.
     pub fn app() -> Self {
         Self {
             path: "/app/hook/deliveries".to_owned(),
@@ -38,10 +53,8 @@ impl HookId {
     }
 }
 
-/// Whether it can stand in a path as one segment.
-fn is_name(name: &str) -> bool {
-    !matches!(name, "" | "." | "..")
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+/// Whether a name can go into a URL as one segment of its path, without escaping.
+fn is_path_segment(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    !matches!(name, "" | "." | "..") && name.bytes().all(is_allowed)
 }

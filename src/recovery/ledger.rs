@@ -1,183 +1,197 @@
-//! What GitHub's delivery log says of each delivery, kept from one sweep to the next.
+//! What the delivery log says about each delivery, kept from one sweep to the next.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
-use serde::{Deserialize, Deserializer};
 use tokio::time::Instant;
 
-/// One attempt in GitHub's log. A redelivery is a new row with the same guid.
-#[derive(Deserialize)]
-pub(super) struct Row {
-    id: u64,
-    guid: String,
-    #[serde(deserialize_with = "timestamp")]
-    pub(super) delivered_at: SystemTime,
-    redelivery: bool,
-    /// Free text; only `OK` is a success.
-    status: String,
-    status_code: u16,
-    event: String,
-    installation_id: Option<u64>,
-}
+use super::log::Row;
+use super::report::Missed;
 
-fn timestamp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Error> {
-    let timestamp: jiff::Timestamp = String::deserialize(deserializer)?
-        .parse()
-        .map_err(serde::de::Error::custom)?;
-    timestamp.try_into().map_err(serde::de::Error::custom)
-}
+const MAX_REDELIVERIES: usize = 3;
 
-/// A delivery that has never succeeded.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Missed {
-    /// The delivery id.
-    pub guid: String,
-    /// The event.
-    pub event: String,
-    /// The App's installation.
-    pub installation: Option<u64>,
-    /// When GitHub first tried, as far back as the sweep looked.
-    pub first_tried_at: SystemTime,
-    /// What the receiver answered to the last try; 0 or a 5xx of GitHub's own when it did not.
-    pub status_code: u16,
-}
+// How long a delivery waits for its next redelivery while the receiver seems to be down.
+const WAIT_AFTER_FIRST_REQUEST: Duration = Duration::from_secs(30 * 60);
+const WAIT_AFTER_LATER_REQUESTS: Duration = Duration::from_secs(12 * 60 * 60);
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    /// An App gets one guid for several installations.
+    /// By guid and installation, because an App gets the same guid for several installations.
     deliveries: HashMap<(String, Option<u64>), History>,
     latest_success: Option<SystemTime>,
 }
 
-pub(super) struct History {
-    pub(super) missed: Missed,
-    /// The time and id of its first and last row.
-    first: (SystemTime, u64),
-    last: (SystemTime, u64),
-    redeliveries: BTreeSet<u64>,
-    /// It succeeded, or the store holds it.
-    pub(super) is_settled: bool,
-    /// How many redeliveries there are once our requests show in the log, and when we last asked.
-    asked: Option<(usize, Instant)>,
-}
-
-pub(super) enum Standing {
+/// What a sweep should do about a delivery that has not succeeded.
+pub(super) enum Verdict {
+    /// Skip it, because the receiver refused it on purpose.
     Refused,
+    /// Skip it, because its redeliveries are used up.
     GivenUp,
+    /// Leave it for a later sweep.
     Waiting,
+    /// Ask for it again.
     Due,
 }
 
-const MOST_REDELIVERIES: usize = 3;
-
 impl Ledger {
-    pub(super) fn enter(&mut self, row: Row) {
-        let Row {
-            id,
-            guid,
-            delivered_at,
-            redelivery,
-            status,
-            status_code,
-            event,
-            installation_id: installation,
-        } = row;
-        let at = (delivered_at, id);
-        let history = self
-            .deliveries
-            .entry((guid.clone(), installation))
-            .or_insert_with(|| History {
-                missed: Missed {
-                    guid,
-                    event,
-                    installation,
-                    first_tried_at: delivered_at,
-                    status_code,
-                },
-                first: at,
-                last: at,
-                redeliveries: BTreeSet::new(),
-                is_settled: false,
-                asked: None,
-            });
-        history.first = history.first.min(at);
-        history.missed.first_tried_at = history.first.0;
-        if at > history.last {
-            (history.last, history.missed.status_code) = (at, status_code);
+    /// Adds a row. Rows may come in any order, and more than once.
+    pub(super) fn record(&mut self, row: &Row) {
+        if row.is_success() {
+            self.latest_success = self.latest_success.max(Some(row.delivered_at));
         }
-        history.redeliveries.extend(redelivery.then_some(id));
-        history.is_settled |= status == "OK";
-        self.latest_success = self
-            .latest_success
-            .max((status == "OK").then_some(delivered_at));
+        self.deliveries
+            .entry((row.guid.clone(), row.installation_id))
+            .or_insert_with(|| History::new(row))
+            .record(row);
     }
 
-    /// Forgets what is too old to redeliver, and what is settled and will not be read again.
-    pub(super) fn forget(&mut self, oldest_of_use: SystemTime, read_again_from: SystemTime) {
+    /// Forgets the deliveries from before `window_start`, and the settled ones whose rows a sweep
+    /// that starts at `read_from` will not see again.
+    pub(super) fn prune(&mut self, window_start: SystemTime, read_from: SystemTime) {
         self.deliveries.retain(|_, history| {
-            history.last.0
-                >= if history.is_settled {
-                    read_again_from
-                } else {
-                    oldest_of_use
-                }
+            let keep_from = if history.is_settled {
+                read_from
+            } else {
+                window_start
+            };
+            history.last.time >= keep_from
         });
     }
 
-    /// The deliveries that are not settled, oldest first.
-    pub(super) fn unsettled(&mut self, with_refusals: bool) -> Vec<(Standing, &mut History)> {
-        let unsettled = self
-            .deliveries
-            .values_mut()
-            .filter(|history| !history.is_settled);
-        let mut judged: Vec<_> = unsettled
-            .map(|history| {
-                (
-                    history.standing(with_refusals, self.latest_success),
-                    history,
-                )
-            })
-            .collect();
-        judged.sort_by_key(|(_, history)| history.first);
-        judged
+    /// Returns the deliveries that are not settled, oldest first.
+    pub(super) fn unsettled(&mut self, include_refusals: bool) -> Vec<(Verdict, &mut History)> {
+        let mut unsettled = Vec::new();
+        for history in self.deliveries.values_mut() {
+            if !history.is_settled {
+                let verdict = history.verdict(include_refusals, self.latest_success);
+                unsettled.push((verdict, history));
+            }
+        }
+        unsettled.sort_by_key(|(_, history)| history.first);
+        unsettled
     }
 }
 
+/// All the tries at one delivery.
+pub(super) struct History {
+    pub(super) missed: Missed,
+    /// Whether it needs no recovery, because it has succeeded or the store has it.
+    pub(super) is_settled: bool,
+    first: Position,
+    last: Position,
+    /// The ids of the rows that are redeliveries.
+    redeliveries: BTreeSet<u64>,
+    last_request: Option<Request>,
+}
+
+/// A row's place in the log. The id orders rows that have the same time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    time: SystemTime,
+    row_id: u64,
+}
+
+/// A request of ours for a redelivery. It can take minutes to show in the log.
+struct Request {
+    /// Which redelivery it asked for, counting from one.
+    number: usize,
+    sent_at: Instant,
+}
+
 impl History {
-    pub(super) fn last_row(&self) -> u64 {
-        self.last.1
+    pub(super) fn last_row_id(&self) -> u64 {
+        self.last.row_id
     }
 
-    pub(super) fn note_request(&mut self) {
-        self.asked = Some((self.tries() + 1, Instant::now()));
-    }
-
-    fn tries(&self) -> usize {
-        self.redeliveries
-            .len()
-            .max(self.asked.map_or(0, |(tries, _)| tries))
-    }
-
-    fn standing(&self, with_refusals: bool, latest_success: Option<SystemTime>) -> Standing {
-        // Rows show minutes late, and a receiver that is still down must not use up every try. So ask
-        // again once the last try has failed and something else has got through since, or much later.
-        let is_too_soon = self.asked.is_some_and(|(tries, asked_at)| {
-            let receiver_is_back =
-                self.redeliveries.len() >= tries && latest_success >= Some(self.last.0);
-            !receiver_is_back
-                && asked_at.elapsed()
-                    < Duration::from_secs(if tries == 1 { 30 * 60 } else { 12 * 3600 })
+    /// Notes that we have just asked for a redelivery.
+    pub(super) fn record_request(&mut self) {
+        self.last_request = Some(Request {
+            number: self.redelivery_count() + 1,
+            sent_at: Instant::now(),
         });
-        if matches!(self.missed.status_code, 400 | 403 | 413 | 415) && !with_refusals {
-            Standing::Refused
-        } else if self.tries() >= MOST_REDELIVERIES {
-            Standing::GivenUp
-        } else if is_too_soon {
-            Standing::Waiting
+    }
+
+    fn new(row: &Row) -> Self {
+        Self {
+            missed: Missed {
+                guid: row.guid.clone(),
+                event: row.event.clone(),
+                installation: row.installation_id,
+                first_tried_at: row.delivered_at,
+                status_code: row.status_code,
+            },
+            is_settled: false,
+            first: Position::of(row),
+            last: Position::of(row),
+            redeliveries: BTreeSet::new(),
+            last_request: None,
+        }
+    }
+
+    fn record(&mut self, row: &Row) {
+        let position = Position::of(row);
+        if position < self.first {
+            self.first = position;
+            self.missed.first_tried_at = row.delivered_at;
+        }
+        if position > self.last {
+            self.last = position;
+            self.missed.status_code = row.status_code;
+        }
+        if row.redelivery {
+            self.redeliveries.insert(row.id);
+        }
+        if row.is_success() {
+            self.is_settled = true;
+        }
+    }
+
+    /// Counts the redeliveries, including those of ours that the log does not show yet.
+    fn redelivery_count(&self) -> usize {
+        match &self.last_request {
+            Some(request) => request.number.max(self.redeliveries.len()),
+            None => self.redeliveries.len(),
+        }
+    }
+
+    fn verdict(&self, include_refusals: bool, latest_success: Option<SystemTime>) -> Verdict {
+        let was_refused = matches!(self.missed.status_code, 400 | 403 | 413 | 415);
+        if was_refused && !include_refusals {
+            Verdict::Refused
+        } else if self.redelivery_count() >= MAX_REDELIVERIES {
+            Verdict::GivenUp
+        } else if self.must_wait(latest_success) {
+            Verdict::Waiting
         } else {
-            Standing::Due
+            Verdict::Due
+        }
+    }
+
+    /// Keeps a receiver that is still down from using up every redelivery.
+    ///
+    /// We ask again once the log shows that our last request failed and that another delivery has
+    /// succeeded since. Without that sign, we ask again only after a long wait.
+    fn must_wait(&self, latest_success: Option<SystemTime>) -> bool {
+        let Some(request) = &self.last_request else {
+            return false;
+        };
+        let is_in_log = self.redeliveries.len() >= request.number;
+        if is_in_log && latest_success >= Some(self.last.time) {
+            return false;
+        }
+        let wait = match request.number {
+            1 => WAIT_AFTER_FIRST_REQUEST,
+            _ => WAIT_AFTER_LATER_REQUESTS,
+        };
+        request.sent_at.elapsed() < wait
+    }
+}
+
+impl Position {
+    fn of(row: &Row) -> Self {
+        Self {
+            time: row.delivered_at,
+            row_id: row.id,
         }
     }
 }

@@ -20,6 +20,8 @@
 //! ```
 
 pub mod conformance;
+#[cfg(feature = "forward")]
+mod post;
 mod request;
 
 pub use self::request::TestDelivery;

@@ -15,6 +15,7 @@ mod secrets;
 mod senders;
 mod signatures;
 mod stacking;
+#[cfg(any(feature = "forward", feature = "postgres", feature = "redis"))]
 mod tls;
 mod workers;
 

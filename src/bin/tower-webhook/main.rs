@@ -38,6 +38,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed, refused or no match, wit
 
 #[tokio::main]
 async fn main() {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let matches = with_environment(Command::command()).get_matches();
     let result = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Serve(args) => serve::run(*args).await,

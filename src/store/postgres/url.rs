@@ -1,64 +1,85 @@
-//! Reads a connection URL, with the TLS parameters that tokio-postgres leaves out.
+//! Reads a connection URL, including the TLS parameters that tokio-postgres does not know.
 
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::error::BoxError;
+use crate::net::crypto;
+use crate::net::postgres::PostgresTls;
 use crate::net::tls::{self, Trust};
 
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// With the default of two hours, an idle listener would not notice that its server is gone.
+const MAX_KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+
+/// Everything that is needed to open a connection.
 #[derive(Clone)]
 pub(super) struct Target {
     pub(super) config: Config,
-    pub(super) tls: MakeRustlsConnect,
+    pub(super) tls: PostgresTls,
 }
 
 impl Target {
     pub(super) fn parse(url: &str) -> Result<Self, BoxError> {
-        let (base, query) = url
-            .rsplit_once('?')
-            .filter(|(_, query)| query.contains('='))
-            .unwrap_or((url, ""));
-        let (mut parameters, mut root_file) = (Vec::new(), None);
-        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            match parameter.split_once('=') {
-                Some(("sslrootcert", path)) => {
-                    root_file = Some(percent_decode_str(path).decode_utf8()?.into_owned())
-                }
-                Some(("sslmode", "verify-ca" | "verify-full")) => {
-                    parameters.push("sslmode=require")
-                }
-                _ => parameters.push(parameter),
-            }
-        }
-        let url = if parameters.is_empty() {
-            base.to_owned()
-        } else {
-            format!("{base}?{}", parameters.join("&"))
-        };
+        let (url, root_file) = split_tls_parameters(url)?;
         let mut config: Config = url.parse()?;
         if config.get_connect_timeout().is_none() {
-            config.connect_timeout(Duration::from_secs(5));
+            config.connect_timeout(DEFAULT_CONNECT_TIMEOUT);
         }
         if config.get_application_name().is_none() {
             config.application_name("tower-webhook");
         }
-        // An idle listener would otherwise take two hours to notice that its peer is gone.
-        config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(60)));
+        config.keepalives_idle(config.get_keepalives_idle().min(MAX_KEEPALIVE_IDLE));
 
-        let trust = match root_file.as_deref() {
-            Some(path) if path != "system" => Trust::File(path),
-            // `prefer` falls back to plain text, so a check would add nothing but refusals of self-signed servers.
-            None if config.get_ssl_mode() != SslMode::Require => Trust::Anyone,
-            _ => Trust::System,
-        };
-        let tls = MakeRustlsConnect::new(tls::client_config(trust)?);
+        // Whoever names roots wants the server checked, so plain text is not a fallback.
         if root_file.is_some() && config.get_ssl_mode() == SslMode::Prefer {
             config.ssl_mode(SslMode::Require);
         }
+        let tls = tls_for(config.get_ssl_mode(), root_file.as_deref())?;
         Ok(Self { config, tls })
     }
+}
+
+/// Returns the URL as tokio-postgres can read it, and the value of its `sslrootcert`.
+fn split_tls_parameters(url: &str) -> Result<(String, Option<String>), BoxError> {
+    let (base, query) = match url.rsplit_once('?') {
+        Some((base, query)) if query.contains('=') => (base, query),
+        _ => return Ok((url.to_owned(), None)),
+    };
+
+    let mut kept = Vec::new();
+    let mut root_file = None;
+    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+        match parameter.split_once('=') {
+            Some(("sslrootcert", path)) => {
+                root_file = Some(percent_decode_str(path).decode_utf8()?.into_owned());
+            }
+            // Here `require` checks both the certificate and the name.
+            Some(("sslmode", "verify-ca" | "verify-full")) => kept.push("sslmode=require"),
+            _ => kept.push(parameter),
+        }
+    }
+
+    if kept.is_empty() {
+        return Ok((base.to_owned(), root_file));
+    }
+    Ok((format!("{base}?{}", kept.join("&")), root_file))
+}
+
+fn tls_for(mode: SslMode, root_file: Option<&str>) -> Result<PostgresTls, BoxError> {
+    let trust = match (mode, root_file) {
+        (SslMode::Disable, _) => return Ok(PostgresTls::unavailable()),
+        (SslMode::Prefer, _) if crypto::provider().is_err() => {
+            return Ok(PostgresTls::unavailable());
+        }
+        // An impostor could simply decline TLS, so a check would only refuse self-signed servers.
+        (SslMode::Prefer, _) => Trust::AnyCertificate,
+        (_, None | Some("system")) => Trust::SystemRoots,
+        (_, Some(path)) => Trust::RootsIn(path),
+    };
+    Ok(PostgresTls::new(tls::client_config(trust)?))
 }

@@ -1,152 +1,149 @@
-//! A stand-in for GitHub's deliveries API, with the paths, fields and statuses of its OpenAPI description.
+//! A mock of GitHub's deliveries API, with the paths, fields and statuses of its OpenAPI
+//! description.
 
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
+use std::sync::MutexGuard;
 
-use axum::response::IntoResponse;
+use axum::extract::{Path, Query, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
 use http::HeaderMap;
 
 use super::*;
 
+/// Row ids are too large for a double to hold exactly.
+const FIRST_ROW_ID: u64 = (1 << 60) + 1;
+
+const MAX_PAGE_SIZE: usize = 100;
+
 #[derive(Clone, Default)]
-pub struct GitHub(pub Arc<Mutex<Log>>);
+pub struct GitHub(Arc<Mutex<Log>>);
 
 #[derive(Default)]
 pub struct Log {
-    /// Oldest first.
+    /// The delivery log, oldest first.
     pub rows: Vec<Value>,
-    /// Where redeliveries go; without it they fail.
+    /// Where redeliveries go. Without a receiver they fail with 502.
     pub receiver: Option<SocketAddr>,
-    /// Answers to give before any real one.
+    /// Statuses and headers to answer with before any real answer.
     pub interruptions: VecDeque<(u16, Vec<(&'static str, String)>)>,
     /// The host that `Link` headers name.
     pub link_host: Option<SocketAddr>,
-    /// Redeliveries do not show in the log.
+    /// Whether redeliveries are kept from showing in the log.
     pub is_lagging: bool,
     /// Each request's method and path, and its headers.
     pub requests: Vec<(String, HeaderMap)>,
+    /// The numbers of the pushes that were redelivered, in order.
     pub redelivered: Vec<usize>,
 }
 
-/// Row ids lie beyond what a double holds.
-const FIRST_ID: u64 = 1 << 60 | 1;
-
 impl GitHub {
-    pub fn log(&self) -> std::sync::MutexGuard<'_, Log> {
+    /// Starts a server, and returns its URL in the form that an Enterprise Server's API has.
+    pub async fn start(&self) -> String {
+        format!("http://{}/api/v3", self.listen().await)
+    }
+
+    /// Starts a server, and returns its address.
+    pub async fn listen(&self) -> SocketAddr {
+        let hook = Router::new()
+            .route("/deliveries", get(list))
+            .route("/deliveries/{row}/attempts", post(redeliver));
+        let api = Router::new()
+            .nest("/api/v3/repos/acme/app/hooks/7", hook.clone())
+            .nest("/api/v3/orgs/acme/hooks/7", hook.clone())
+            .nest("/api/v3/app/hook", hook)
+            .layer(middleware::from_fn_with_state(self.clone(), intercept))
+            .with_state(self.clone());
+        serve(api).await
+    }
+
+    pub fn log(&self) -> MutexGuard<'_, Log> {
         self.0.lock().unwrap()
     }
 
-    /// Records an attempt to deliver `push(number)`.
+    /// Adds a row for a try at delivering `push(number)` that was made `age` ago.
     pub fn tried(&self, number: usize, status_code: u16, age: Duration) {
-        let (rows, guid) = (&mut self.log().rows, format!("id-{number}"));
-        let time =
-            jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() - age.as_secs() as i64)
-                .unwrap();
+        let guid = format!("id-{number}");
+        let second = jiff::Timestamp::now().as_second() - age.as_secs() as i64;
+        let status = match status_code {
+            200..300 => "OK",
+            _ => "Invalid HTTP Response",
+        };
+        let rows = &mut self.log().rows;
         rows.push(json!({
-            "id": FIRST_ID + rows.len() as u64, "guid": guid, "delivered_at": time.to_string(), "redelivery": rows.iter().any(|row| row["guid"] == guid),
-            "duration": 0.03, "status": if (200..300).contains(&status_code) { "OK" } else { "Invalid HTTP Response" }, "status_code": status_code,
-            "event": "push", "action": null, "installation_id": null, "repository_id": 1, "throttled_at": null,
+            "id": FIRST_ROW_ID + rows.len() as u64,
+            "guid": guid,
+            "delivered_at": jiff::Timestamp::from_second(second).unwrap().to_string(),
+            "redelivery": rows.iter().any(|row| row["guid"] == guid),
+            "duration": 0.03,
+            "status": status,
+            "status_code": status_code,
+            "event": "push",
+            "action": null,
+            "installation_id": null,
+            "repository_id": 1,
+            "throttled_at": null,
         }));
     }
+}
 
-    /// The URL of an Enterprise Server's API.
-    pub async fn start(&self) -> String {
-        let github = self.clone();
-        format!(
-            "http://{}/api/v3",
-            serve(
-                axum::Router::new().fallback(async move |request: axum::extract::Request| github
-                    .respond(request.into_parts().0)
-                    .await)
-            )
-            .await
-        )
-    }
+/// Records each request, and answers it with an interruption if one is waiting.
+async fn intercept(State(github): State<GitHub>, request: Request, next: Next) -> Response {
+    let target = format!("{} {}", request.method(), request.uri().path());
+    let headers = request.headers().clone();
+    github.log().requests.push((target, headers));
 
-    async fn respond(&self, request: http::request::Parts) -> axum::response::Response {
-        self.log().requests.push((
-            format!("{} {}", request.method, request.uri.path()),
-            request.headers.clone(),
-        ));
-        if let Some((status, headers)) = self.log().interruptions.pop_front() {
-            return (
-                StatusCode::from_u16(status).unwrap(),
-                axum::response::AppendHeaders(headers),
-                r#"{"message":"No"}"#,
-            )
-                .into_response();
-        }
-        let hooks = [
-            "/api/v3/repos/acme/app/hooks/7",
-            "/api/v3/orgs/acme/hooks/7",
-            "/api/v3/app/hook",
-        ];
-        match (
-            request.method.as_str(),
-            hooks.iter().find_map(|hook| {
-                request
-                    .uri
-                    .path()
-                    .strip_prefix(hook)?
-                    .strip_prefix("/deliveries")
-            }),
-        ) {
-            ("GET", Some("")) => self.page(
-                request
-                    .uri
-                    .query()
-                    .unwrap()
-                    .split('&')
-                    .map(|pair| pair.split_once('=').unwrap())
-                    .collect(),
-            ),
-            ("POST", Some(rest)) => {
-                let row = rest[1..]
-                    .strip_suffix("/attempts")
-                    .unwrap()
-                    .parse::<u64>()
-                    .unwrap()
-                    - FIRST_ID;
-                let number = self.log().rows[row as usize]["guid"].as_str().unwrap()[3..]
-                    .parse()
-                    .unwrap();
-                let receiver = self.log().receiver;
-                let status = if let Some(addr) = receiver {
-                    Http::new().deliver(addr, &push(number)).await.status
-                } else {
-                    502
-                };
-                self.log().redelivered.push(number);
-                if !self.log().is_lagging {
-                    self.tried(number, status, Duration::ZERO);
-                }
-                StatusCode::ACCEPTED.into_response()
-            }
-            _ => StatusCode::NOT_FOUND.into_response(),
-        }
-    }
+    let interruption = github.log().interruptions.pop_front();
+    let Some((status, headers)) = interruption else {
+        return next.run(request).await;
+    };
+    let status = StatusCode::from_u16(status).unwrap();
+    (status, AppendHeaders(headers), r#"{"message":"No"}"#).into_response()
+}
 
-    fn page(&self, query: HashMap<&str, &str>) -> axum::response::Response {
-        let log = self.log();
-        let end = query.get("cursor").map_or(log.rows.len(), |cursor| {
-            cursor.strip_prefix("v1%3D").unwrap().parse().unwrap()
-        });
-        let start = end.saturating_sub(query["per_page"].parse::<usize>().unwrap().min(100));
-        let base = format!(
-            "http://{}/repositories/1/hooks/7/deliveries?per_page=100",
-            log.link_host
-                .map_or("unused.invalid".into(), |host| host.to_string())
-        );
-        let link = (start > 0).then(|| {
-            (
-                "link",
-                format!(r#"<{base}>; rel="first", <{base}&cursor=v1%3D{start}>; rel="next""#),
-            )
-        });
-        (
-            axum::response::AppendHeaders(link),
-            axum::Json(Value::from_iter(log.rows[start..end].iter().rev().cloned())),
-        )
-            .into_response()
+async fn list(
+    State(github): State<GitHub>,
+    Query(query): Query<HashMap<String, String>>,
+) -> Response {
+    let log = github.log();
+    let page_size = MAX_PAGE_SIZE.min(query["per_page"].parse().unwrap());
+    let end = match query.get("cursor") {
+        Some(cursor) => cursor.strip_prefix("v1=").unwrap().parse().unwrap(),
+        None => log.rows.len(),
+    };
+    let start = end.saturating_sub(page_size);
+
+    let mut headers = Vec::new();
+    if start > 0 {
+        let host = match log.link_host {
+            Some(host) => host.to_string(),
+            None => "unused.invalid".to_owned(),
+        };
+        let first = format!("http://{host}/repositories/1/hooks/7/deliveries?per_page=100");
+        let next = format!("{first}&cursor=v1%3D{start}");
+        let links = format!(r#"<{first}>; rel="first", <{next}>; rel="next""#);
+        headers.push(("link", links));
     }
+    let newest_first: Vec<_> = log.rows[start..end].iter().rev().collect();
+    (AppendHeaders(headers), Json(newest_first)).into_response()
+}
+
+async fn redeliver(State(github): State<GitHub>, Path(row_id): Path<u64>) -> StatusCode {
+    let row = github.log().rows[(row_id - FIRST_ROW_ID) as usize].clone();
+    let guid = row["guid"].as_str().unwrap();
+    let number = guid.strip_prefix("id-").unwrap().parse().unwrap();
+
+    let receiver = github.log().receiver;
+    let status = match receiver {
+        Some(addr) => Http::new().deliver(addr, &push(number)).await.status,
+        None => 502,
+    };
+    github.log().redelivered.push(number);
+    if !github.log().is_lagging {
+        github.tried(number, status, Duration::ZERO);
+    }
+    StatusCode::ACCEPTED
 }

@@ -1,41 +1,37 @@
-//! `send`: signed deliveries without the sender.
+//! `send`: posts a signed delivery to a receiver, as its sender would.
 
 mod samples;
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use http::{Request, StatusCode, Uri};
-use http_body_util::{BodyExt, Limited};
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::{Connect, HttpConnector};
-use hyper_util::rt::TokioExecutor;
-use tower_webhook::body::Buffered;
+use anyhow::{Error, Result, bail, ensure};
+use http::Uri;
 use tower_webhook::testing::TestDelivery;
+use tower_webhook::{BoxError, ConfigError};
 
+use self::samples::Sample;
 use crate::options::{self, PROVIDER_HELP, Signing};
 use crate::{print, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The receiver, such as http://127.0.0.1:3000/webhook
+    /// The receiver's URL, such as http://127.0.0.1:3000/webhook
     url: String,
     /// The event, or event.action, such as push or pull_request.closed
     #[arg(long, value_name = "NAME")]
     event: String,
-    /// The JSON payload, sent byte for byte; - is standard input [default: a small built-in one for acme/app]
+    /// A JSON payload to send byte for byte, or - for standard input [default: a small sample
+    /// for acme/app]
     #[arg(long)]
     file: Option<PathBuf>,
     /// The delivery id [default: a random one]
     #[arg(long)]
     id: Option<String>,
-    /// Send it this many times under the one id, as redeliveries
+    /// Send it this many times with the same id, as redeliveries
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroU32,
-    /// Send a form, as new GitHub hooks do
+    /// Send the payload in a form, as new GitHub hooks do
     #[arg(long)]
     form: bool,
     #[arg(long, default_value = "github", help = PROVIDER_HELP)]
@@ -45,73 +41,64 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let uri = args
-        .url
-        .parse::<Uri>()
-        .ok()
-        .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
-    let uri = uri.context("bad URL; write one such as http://127.0.0.1:3000/webhook")?;
-    let provider = args.signing.provider(&args.provider)?;
+    let delivery = delivery(&args)?;
+    let secrets = args.signing.secrets()?;
+
+    let mut first_refusal = None;
+    for _ in 0..args.repeat.get() {
+        let response = delivery.post(&secrets).await.map_err(explain)?;
+        let status = response.status();
+        let text = printable(String::from_utf8_lossy(response.body()).trim_end());
+        print(format!("{} {text}", status.as_u16()))?;
+        if !status.is_success() && first_refusal.is_none() {
+            first_refusal = Some(status);
+        }
+    }
+    if let Some(status) = first_refusal {
+        bail!("the receiver answered {status}");
+    }
+    Ok(())
+}
+
+fn delivery(args: &Args) -> Result<TestDelivery> {
     ensure!(
-        !args.form || matches!(provider.name(), "github" | "gitea" | "forgejo" | "slack"),
+        is_http_url(&args.url),
+        "bad URL; write one such as http://127.0.0.1:3000/webhook"
+    );
+    let provider = args.signing.provider(&args.provider)?;
+    let sends_forms = matches!(provider.name(), "github" | "gitea" | "forgejo" | "slack");
+    ensure!(
+        sends_forms || !args.form,
         "{} sends no forms",
         provider.name()
     );
 
-    let sample = samples::of(provider.name(), &args.event, args.id.as_deref());
-    let payload = args.file.as_deref().map_or_else(
-        || Ok(sample.payload.to_string().into_bytes()),
-        options::read,
-    )?;
+    let sample = Sample::new(provider.name(), &args.event, args.id.as_deref());
+    let payload = match &args.file {
+        Some(file) => options::read(file)?,
+        None => sample.payload.to_string().into_bytes(),
+    };
     let mut delivery = TestDelivery::new(sample.event, payload)
         .provider(provider)
         .to(&args.url);
-    delivery = args.id.iter().fold(delivery, TestDelivery::id);
+    if let Some(id) = &args.id {
+        delivery = delivery.id(id);
+    }
     if args.form {
         delivery = delivery.form();
     }
-
-    let secrets = args.signing.secrets()?;
-    let requests = (0..args.repeat.get()).map(|_| Ok(delivery.try_signed(&secrets)?));
-    if uri.scheme_str() == Some("http") {
-        return send_all(HttpConnector::new(), requests).await;
-    }
-    let roots = HttpsConnectorBuilder::new()
-        .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())?;
-    send_all(roots.https_only().enable_http1().build(), requests).await
+    Ok(delivery)
 }
 
-async fn send_all(
-    connector: impl Connect + Clone + Send + Sync + 'static,
-    requests: impl Iterator<Item = Result<Request<Buffered>>>,
-) -> Result<()> {
-    let client = Client::builder(TokioExecutor::new()).build(connector);
-    let mut refused: Option<StatusCode> = None;
-    for request in requests {
-        let exchange = async {
-            let (head, body) = client
-                .request(request?)
-                .await
-                .context("cannot reach the receiver")?
-                .into_parts();
-            let text = Limited::new(body, 64 << 10)
-                .collect()
-                .await
-                .map(|body| body.to_bytes())
-                .unwrap_or_default();
-            anyhow::Ok((head.status, text))
-        };
-        let (status, text) = tokio::time::timeout(Duration::from_secs(30), exchange)
-            .await
-            .context("no answer within 30 seconds")??;
-        print(format!(
-            "{} {}",
-            status.as_u16(),
-            printable(String::from_utf8_lossy(&text).trim_end())
-        ))?;
-        refused = refused.or((!status.is_success()).then_some(status));
+fn is_http_url(url: &str) -> bool {
+    url.parse::<Uri>()
+        .is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+}
+
+/// A bad setting explains itself. Any other error comes from the network.
+fn explain(error: BoxError) -> Error {
+    if error.is::<ConfigError>() {
+        return Error::from_boxed(error);
     }
-    refused.map_or(Ok(()), |status| {
-        Err(anyhow!("the receiver answered {status}"))
-    })
+    Error::from_boxed(error).context("cannot reach the receiver")
 }
