@@ -1,41 +1,66 @@
-//! A merge bot: `/merge` in a comment puts a pull request in its repository's merge queue, and `/cancel` takes it out.
+//! A merge bot that runs as a GitHub App.
 //!
-//! `DATABASE_URL=postgres://… WEBHOOK_SECRET=… cargo run`
+//! When a maintainer comments `/merge` on a pull request, the bot answers and adds the pull request
+//! to its repository's merge queue. `/cancel` takes it out again.
+//!
+//! ```sh
+//! export DATABASE_URL=postgres://… WEBHOOK_SECRET=…
+//! export GITHUB_APP_ID=… GITHUB_APP_PRIVATE_KEY="$(cat key.pem)"
+//! cargo run
+//! ```
+//!
+//! The App needs write access to pull requests and a subscription to issue comments. For an
+//! Enterprise Server, also set `GITHUB_API_URL`.
 
 mod bot;
 mod command;
+mod github;
 mod pool;
 #[cfg(test)]
 mod tests;
 
-use axum::{Router, routing::post_service};
+use std::env;
+
+use axum::Router;
+use axum::routing::post_service;
+use tokio::net::TcpListener;
 use tower_webhook::{BoxError, Secrets, Webhook};
 
 use crate::bot::Bot;
+use crate::github::GitHub;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt().init();
-    let bot = Bot::open(&std::env::var("DATABASE_URL").map_err(|_| "set DATABASE_URL")?).await?;
+
+    let api_url = env::var("GITHUB_API_URL");
+    let github = GitHub::new(
+        api_url.as_deref().unwrap_or("https://api.github.com"),
+        required("GITHUB_APP_ID")?.parse()?,
+        &required("GITHUB_APP_PRIVATE_KEY")?,
+    )?;
+    let bot = Bot::open(&required("DATABASE_URL")?, github).await?;
+
     let receiver = Webhook::github(Secrets::from_env("WEBHOOK_SECRET")?)
         .events(bot.handlers.events())
         .inbox(&bot.inbox)?;
+    let app = Router::new().route("/webhook", post_service(receiver));
+    let listener = TcpListener::bind("127.0.0.1:3000").await?;
 
-    let stop = || async {
-        tokio::signal::ctrl_c()
-            .await
-            .expect("cannot wait for Ctrl-C")
-    };
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
-    let server = axum::serve(
-        listener,
-        Router::new().route("/webhook", post_service(receiver)),
-    );
-    let worker = bot.inbox.worker(bot.handlers);
-    let (served, worked) = tokio::join!(
-        server.with_graceful_shutdown(stop()),
-        worker.run_until(stop())
-    );
+    let server = axum::serve(listener, app).with_graceful_shutdown(ctrl_c());
+    let worker = bot.inbox.worker(bot.handlers).run_until(ctrl_c());
+    let (served, worked) = tokio::join!(server, worker);
     served?;
-    Ok(worked?)
+    worked?;
+    Ok(())
+}
+
+fn required(variable: &str) -> Result<String, String> {
+    env::var(variable).map_err(|_| format!("set {variable}"))
+}
+
+async fn ctrl_c() {
+    tokio::signal::ctrl_c()
+        .await
+        .expect("cannot wait for Ctrl-C");
 }

@@ -1,19 +1,20 @@
+//! The bot's own connection pool, which the inbox shares.
+
 use deadpool_postgres::{Manager, Object, Pool};
 use tokio_postgres::{Client, NoTls};
 use tower_webhook::BoxError;
 use tower_webhook::store::PostgresPool;
 
-/// The bot's own pool, which the inbox shares.
+const MAX_CONNECTIONS: usize = 16;
+
 #[derive(Clone)]
 pub struct Database(Pool);
 
 impl Database {
     pub fn new(url: &str) -> Result<Self, BoxError> {
-        Ok(Self(
-            Pool::builder(Manager::new(url.parse()?, NoTls))
-                .max_size(16)
-                .build()?,
-        ))
+        let manager = Manager::new(url.parse()?, NoTls);
+        let pool = Pool::builder(manager).max_size(MAX_CONNECTIONS).build()?;
+        Ok(Self(pool))
     }
 }
 
