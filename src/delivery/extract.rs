@@ -1,4 +1,4 @@
-//! axum's view of this crate's types.
+//! Makes this crate's types work as axum's extractors and responses.
 
 use axum::extract::FromRequestParts;
 use axum::response::{IntoResponse, Response};
@@ -21,7 +21,7 @@ impl<S: Sync> FromRequestParts<S> for Delivery {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        self.reply::<Buffered>().into_response()
+        self.response::<Buffered>().into_response()
     }
 }
 

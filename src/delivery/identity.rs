@@ -4,7 +4,8 @@ use std::fmt;
 
 /// A repository or an account, as a signed payload names it.
 ///
-/// Names ignore case and can be renamed and reused; ids cannot. It displays as its name, or else its id.
+/// A name ignores case, and can be given up and taken by someone else. An id never changes.
+/// It displays as its name if it has one, and otherwise as its id.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Identity {
     id: Option<u64>,
@@ -16,22 +17,22 @@ impl Identity {
         (id.is_some() || name.is_some()).then_some(Self { id, name })
     }
 
-    /// The sender's numeric id for it.
+    /// Returns its numeric id.
     pub fn id(&self) -> Option<u64> {
         self.id
     }
 
-    /// A repository's full name, such as `acme/app`, or an account's login.
+    /// Returns a repository's full name, such as `acme/app`, or an account's login.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }
 
     /// A key that survives renaming where the sender gives an id.
     pub(crate) fn stable_key(&self) -> String {
-        self.id.map_or_else(
-            || self.name().unwrap_or_default().to_lowercase(),
-            |id| format!("#{id}"),
-        )
+        match self.id {
+            Some(id) => format!("#{id}"),
+            None => self.name().unwrap_or_default().to_lowercase(),
+        }
     }
 }
 
@@ -52,4 +53,16 @@ pub(crate) enum Field {
     Installation,
     Ref,
     Sender,
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Repository => "repository",
+            Self::Owner => "owner",
+            Self::Installation => "installation",
+            Self::Ref => "ref",
+            Self::Sender => "sender",
+        })
+    }
 }

@@ -1,4 +1,4 @@
-//! The proof that a request was authentic.
+//! A verified delivery, and what can be read from it.
 
 #[cfg(feature = "axum")]
 mod extract;
@@ -9,7 +9,7 @@ mod payload_error;
 mod receipt;
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -23,6 +23,7 @@ pub(crate) use self::pattern::EventPattern;
 pub use self::payload_error::PayloadError;
 pub use self::receipt::ReplayGuard;
 pub(crate) use self::receipt::{Scope, check_receiver_name};
+use crate::body::Reservation;
 use crate::error::ConfigError;
 use crate::provider::{Description, Provider};
 use crate::response::Refusal;
@@ -31,7 +32,7 @@ use crate::store::Ticket;
 /// An authentic delivery. Only verification, the inbox and the test kit make one.
 ///
 /// It is cheap to clone, travels as a request extension, and is an extractor under the `axum`
-/// feature. Its identities come from the signed body and are read on first use.
+/// feature. Its repository, owner and sender come from the signed body, and are read on first use.
 #[derive(Clone)]
 pub struct Delivery(Arc<Shared>);
 
@@ -42,6 +43,7 @@ struct Shared {
     sender: OnceLock<Option<Identity>>,
     installation: OnceLock<Option<u64>>,
     git_ref: OnceLock<Option<String>>,
+    reservation: OnceLock<Weak<Reservation>>,
 }
 
 /// What verification established.
@@ -53,7 +55,7 @@ pub(crate) struct Facts {
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
     pub(crate) tenant: Option<Arc<str>>,
     pub(crate) secret_label: Arc<str>,
-    /// The MAC, where it can expose a replay under a new id. It is hashed before it goes anywhere.
+    /// The MAC, if it can reveal a replay under a new id. Only a hash of it is ever stored.
     pub(crate) replay_mac: Option<[u8; 32]>,
     pub(crate) received_at: SystemTime,
     /// Links a worker's span to the request's, across processes.
@@ -70,39 +72,39 @@ pub(crate) struct Attempt {
 }
 
 impl Delivery {
-    /// The sender's id, which a redelivery keeps.
+    /// Returns the sender's id, which a redelivery keeps.
     pub fn id(&self) -> &str {
         &self.facts().description.id
     }
 
-    /// The event, such as `pull_request`.
+    /// Returns the event, such as `pull_request`.
     pub fn event(&self) -> &str {
         &self.facts().description.event
     }
 
-    /// The action, such as `opened`.
+    /// Returns the action, such as `opened`.
     pub fn action(&self) -> Option<&str> {
         self.facts().description.action.as_deref()
     }
 
-    /// The JSON payload, even when a form arrived.
+    /// Returns the JSON payload, even when a form arrived.
     pub fn payload(&self) -> &Bytes {
         self.facts().payload.bytes()
     }
 
-    /// The body exactly as it arrived.
+    /// Returns the body exactly as it arrived.
     pub fn raw_body(&self) -> &Bytes {
         &self.facts().signed_body
     }
 
-    /// The payload as a type of your own, which may borrow from it.
+    /// Deserializes the payload into a type of your own, which may borrow from it.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, PayloadError> {
         // Tracking the path is slow, so only a failure pays for it.
         serde_json::from_slice(self.payload())
             .map_err(|error| PayloadError::locate::<T>(self.payload(), &error))
     }
 
-    /// The repository.
+    /// Returns the repository.
     pub fn repository(&self) -> Option<&Identity> {
         self.0
             .repository
@@ -110,7 +112,8 @@ impl Delivery {
             .as_ref()
     }
 
-    /// The repository's owner, or else the organization or the installation's account.
+    /// Returns the repository's owner. For an event without a repository, returns the organization
+    /// or the installation's account.
     pub fn owner(&self) -> Option<&Identity> {
         self.0
             .owner
@@ -118,7 +121,7 @@ impl Delivery {
             .as_ref()
     }
 
-    /// The account that caused the event.
+    /// Returns the account that caused the event.
     pub fn sender(&self) -> Option<&Identity> {
         self.0
             .sender
@@ -126,7 +129,7 @@ impl Delivery {
             .as_ref()
     }
 
-    /// The id of the GitHub App's installation.
+    /// Returns the id of the GitHub App's installation.
     pub fn installation(&self) -> Option<u64> {
         *self
             .0
@@ -134,8 +137,8 @@ impl Delivery {
             .get_or_init(|| self.provider().scheme().installation(&self.facts().payload))
     }
 
-    /// The full ref that was pushed, created, deleted or dispatched, or that a pull request or merge
-    /// group targets. Never a head branch, since a fork chooses its name.
+    /// Returns the full ref that was pushed, created, deleted or dispatched, or that a pull request
+    /// or merge group targets. It is never a head branch, since a fork can choose that name.
     pub fn git_ref(&self) -> Option<&str> {
         self.0
             .git_ref
@@ -147,7 +150,7 @@ impl Delivery {
             .as_deref()
     }
 
-    /// One of the few headers that are kept, such as `x-github-hook-id`. No header is signed.
+    /// Returns one of the few headers that are kept, such as `x-github-hook-id`. These are not signed.
     pub fn header(&self, name: &str) -> Option<&HeaderValue> {
         self.facts()
             .headers
@@ -156,27 +159,27 @@ impl Delivery {
             .map(|(_, value)| value)
     }
 
-    /// Who sent it.
+    /// Returns the service that sent it, such as GitHub.
     pub fn provider(&self) -> &Provider {
         &self.facts().provider
     }
 
-    /// The name of the [`Tenant`](crate::verify::Tenant) whose secret matched.
+    /// Returns the name of the [`Tenant`](crate::verify::Tenant) whose secret matched.
     pub fn tenant(&self) -> Option<&str> {
         self.facts().tenant.as_deref()
     }
 
-    /// The label of the secret that matched.
+    /// Returns the label of the secret that matched.
     pub fn secret_label(&self) -> &str {
         &self.facts().secret_label
     }
 
-    /// When its signature was verified.
+    /// Returns the time at which its signature was verified.
     pub fn received_at(&self) -> SystemTime {
         self.facts().received_at
     }
 
-    /// Which run this is, from 1.
+    /// Returns which attempt this is, counting from 1.
     pub fn attempt(&self) -> u32 {
         self.facts()
             .attempt
@@ -184,7 +187,9 @@ impl Delivery {
             .map_or(1, |attempt| attempt.number)
     }
 
-    /// What completes this delivery inside your own transaction. It fails outside an inbox's worker.
+    /// Returns the ticket that completes this delivery inside your own transaction.
+    ///
+    /// Returns an error unless the delivery was claimed by an inbox's worker.
     pub fn ticket(&self) -> Result<Ticket, ConfigError> {
         let ticket = self
             .facts()
@@ -204,6 +209,7 @@ impl Delivery {
             sender: OnceLock::new(),
             installation: OnceLock::new(),
             git_ref: OnceLock::new(),
+            reservation: OnceLock::new(),
         }))
     }
 
@@ -211,26 +217,30 @@ impl Delivery {
         &self.0.facts
     }
 
-    /// The delivery that verification left in a request. Without one, fail closed.
+    /// Returns the delivery that verification left in a request, and fails closed without one.
     pub(crate) fn of(extensions: &Extensions) -> Result<Self, Refusal> {
         extensions.get().cloned().ok_or(Refusal::NOT_VERIFIED)
+    }
+
+    pub(crate) fn is(&self, pattern: &str) -> bool {
+        EventPattern::parse(pattern).is_ok_and(|pattern| pattern.matches(self))
     }
 
     pub(crate) fn is_handshake(&self) -> bool {
         self.facts().description.handshake.is_some()
     }
 
-    /// Whether `pattern` is this delivery's `event` or `event.action`.
-    pub(crate) fn is(&self, pattern: &str) -> bool {
-        let is_action = |rest: &str| {
-            rest.strip_prefix('.')
-                .is_some_and(|action| self.action() == Some(action))
-        };
-        // The rest first: it rules out most of a long list without comparing names.
-        let parts = pattern.split_at_checked(self.event().len());
-        parts.is_some_and(|(event, rest)| {
-            (rest.is_empty() || is_action(rest)) && event == self.event()
-        })
+    /// Notes the body's share of the memory budget. The request keeps owning it, so a delivery
+    /// that the application stores away holds none.
+    pub(crate) fn set_reservation(&self, reservation: &Arc<Reservation>) {
+        self.0
+            .reservation
+            .get_or_init(|| Arc::downgrade(reservation));
+    }
+
+    /// Returns the body's share of the memory budget, for work that may outlive the request.
+    pub(crate) fn reservation(&self) -> Option<Arc<Reservation>> {
+        self.0.reservation.get()?.upgrade()
     }
 }
 

@@ -35,13 +35,13 @@ impl<B> Service<Request<B>> for Inbox {
         };
         ResponseFuture::running(async move {
             let answer = match inbox.accept(&delivery).await {
-                Ok(Admission::Stored | Admission::Known) => Refusal::ACCEPTED,
+                Ok(Admission::Stored | Admission::Known) => return Ok(crate::response::accepted()),
                 Ok(Admission::Duplicate) => Refusal::DUPLICATE,
                 Ok(Admission::Replay) => Refusal::REPLAY,
                 Ok(Admission::Full) => Refusal::INBOX_FULL,
                 Err(error) => Refusal::store_down(error),
             };
-            Ok(answer.reply())
+            Ok(answer.response())
         })
     }
 }

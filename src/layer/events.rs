@@ -1,56 +1,77 @@
-//! Answers handshakes and lets only chosen events through.
+//! Answers handshakes, and lets only the chosen events through.
 //!
 //! ```
 //! use tower_webhook::events::EventsLayer;
 //!
-//! let layers = tower::ServiceBuilder::new().layer(EventsLayer::new(["push", "pull_request.opened"]));
+//! let events = EventsLayer::new(["push", "pull_request.opened"]);
+//! let layers = tower::ServiceBuilder::new().layer(events);
 //! ```
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use tower_layer::Layer;
 
-use crate::delivery::Delivery;
-use crate::layer::gate::{Check, Gate};
+use super::gate::{Check, Gate};
+use crate::delivery::{Delivery, EventPattern};
+use crate::error::ConfigError;
 use crate::response::Refusal;
 
 /// Answers pings and unlisted events with 200, and passes the rest on.
 #[derive(Debug, Clone)]
 pub struct EventsLayer {
     /// `None` allows every event.
-    pub(crate) patterns: Option<Arc<[String]>>,
+    patterns: Option<Arc<[EventPattern]>>,
 }
 
 impl EventsLayer {
-    /// Allows these, each written `event` or `event.action`.
+    /// Allows the events that match these patterns.
+    ///
+    /// A pattern is an `event` or an `event.action`. For senders with dotted event names, it can
+    /// also be the start of a name: `customer.subscription` allows `customer.subscription.updated`.
+    ///
+    /// # Panics
+    ///
+    /// Panics where [`try_new`](Self::try_new) returns an error.
+    #[track_caller]
     pub fn new(patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self {
-            patterns: Some(patterns.into_iter().map(Into::into).collect()),
+        match Self::try_new(patterns) {
+            Ok(layer) => layer,
+            Err(error) => panic!("{error}"),
         }
     }
 
-    /// Allows every event, and still answers pings.
+    /// Like [`new`](Self::new), for a list that comes from configuration.
+    ///
+    /// Returns an error if the list is empty, or if a pattern could never match, such as `issues.*`.
+    pub fn try_new(
+        patterns: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self, ConfigError> {
+        let patterns = EventPattern::parse_list(patterns.into_iter().map(Into::into))?;
+        Ok(Self {
+            patterns: Some(patterns.into()),
+        })
+    }
+
+    /// Allows every event. Pings are still answered here.
     pub fn all() -> Self {
         Self { patterns: None }
     }
 
-    pub(crate) fn check(&self, delivery: &Delivery) -> Result<(), Refusal> {
+    /// The listed patterns. There are none when every event is allowed.
+    pub(crate) fn patterns(&self) -> &[EventPattern] {
+        self.patterns.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn check(&self, delivery: &Delivery) -> Result<(), Refusal> {
         if delivery.is_handshake() {
             return Err(Refusal::PING);
         }
-        match &self.patterns {
-            Some(patterns) if !patterns.iter().any(|pattern| delivery.is(pattern)) => {
-                Err(Refusal::IGNORED)
-            }
-            _ => Ok(()),
+        if let Some(patterns) = &self.patterns
+            && !patterns.iter().any(|pattern| pattern.matches(delivery))
+        {
+            return Err(Refusal::IGNORED);
         }
-    }
-}
-
-impl Check for EventsLayer {
-    fn judge<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<(), Refusal>> {
-        Box::pin(async { self.check(delivery) })
+        Ok(())
     }
 }
 
@@ -58,6 +79,6 @@ impl<S> Layer<S> for EventsLayer {
     type Service = Gate<S>;
 
     fn layer(&self, inner: S) -> Gate<S> {
-        Gate::new(Arc::new(self.clone()), inner)
+        Gate::new(Check::Events(self.clone()), inner)
     }
 }

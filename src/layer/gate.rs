@@ -1,63 +1,81 @@
-//! The one service behind the layers that only let a delivery pass or refuse it.
+//! The service behind the layers that only let a delivery pass or refuse it.
 
-use std::fmt::Debug;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use tower_service::Service;
 
+use super::authorize::policy::Policy;
+use super::events::EventsLayer;
+#[cfg(feature = "guards")]
+use super::rate_limit::RateLimitLayer;
 use crate::delivery::Delivery;
-use crate::response::Refusal;
-use crate::response::{Reply, ResponseFuture, pass_on, stage_service};
+use crate::response::{Refusal, ResponseBody, ResponseFuture, call_inner};
+use crate::telemetry;
 
-/// The service that the events, authorization and rate limit layers make. It needs verification in front of it.
+/// The service that the events, authorization and rate limit layers make.
+///
+/// It must stand behind verification, and answers 500 if it does not.
 #[derive(Debug, Clone)]
 pub struct Gate<S> {
-    check: Arc<dyn Check>,
+    check: Check,
     inner: S,
 }
 
 impl<S> Gate<S> {
-    pub(crate) fn new(check: Arc<dyn Check>, inner: S) -> Self {
+    pub(crate) fn new(check: Check, inner: S) -> Self {
         Self { check, inner }
     }
 }
 
-pub(crate) trait Check: Debug + Send + Sync {
-    fn judge<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<(), Refusal>>;
-}
-
-stage_service!(Gate passes the body on: |stage, request| {
-    let Gate { check, inner } = stage.clone();
-    with_delivery(request, |delivery, request| async move {
-        match check.judge(&delivery).await {
-            Ok(()) => pass_on(inner, request).await,
-            Err(refusal) => Ok(refusal.reply_to(&delivery)),
-        }
-    })
-});
-
-/// Runs a stage that stands behind verification, and fails closed when it does not.
-pub(crate) fn with_delivery<B, R, E, F>(
-    request: http::Request<B>,
-    stage: impl FnOnce(Delivery, http::Request<B>) -> F,
-) -> ResponseFuture<R, E>
+impl<S, B, R> Service<Request<B>> for Gate<S>
 where
-    F: Future<Output = Result<Reply<R>, E>> + Send + 'static,
+    S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    B: Send + 'static,
+    R: Send + 'static,
 {
-    match Delivery::of(request.extensions()) {
-        Ok(delivery) => ResponseFuture::running(stage(delivery, request)),
-        Err(refusal) => ResponseFuture::refused(crate::telemetry::unverified(refusal)),
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<R, S::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let delivery = match Delivery::of(request.extensions()) {
+            Ok(delivery) => delivery,
+            Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal)),
+        };
+        let Self { check, inner } = self.clone();
+        ResponseFuture::running(async move {
+            match check.run(&delivery).await {
+                Ok(()) => call_inner(inner, request).await,
+                Err(refusal) => Ok(refusal.response_to(&delivery)),
+            }
+        })
     }
 }
 
-impl Refusal {
-    /// The reply to an authentic delivery. A handshake's challenge is the one reply that repeats input.
-    pub(crate) fn reply_to<B>(self, delivery: &Delivery) -> Reply<B> {
-        match &delivery.facts().description.handshake {
-            Some(crate::provider::Handshake::Challenge(text)) if self == Self::PING => {
-                crate::response::text(self.outcome(), text.clone().into())
-            }
-            _ => self.reply(),
+/// What one of those layers tests. The builder's stack runs the same checks in a row.
+#[derive(Debug, Clone)]
+pub(crate) enum Check {
+    Events(EventsLayer),
+    Policy(Arc<Policy>),
+    #[cfg(feature = "guards")]
+    RateLimit(RateLimitLayer),
+}
+
+impl Check {
+    pub(crate) async fn run(&self, delivery: &Delivery) -> Result<(), Refusal> {
+        match self {
+            Self::Events(events) => events.check(delivery),
+            Self::Policy(policy) => policy.check(delivery).await,
+            #[cfg(feature = "guards")]
+            Self::RateLimit(limit) => limit.check(delivery),
         }
     }
 }

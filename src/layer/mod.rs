@@ -16,4 +16,6 @@ pub mod rate_limit;
 
 pub mod dedupe;
 
+// What several layers share.
 pub(crate) mod gate;
+mod lookup;

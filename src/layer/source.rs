@@ -1,6 +1,6 @@
 //! Refuses requests from addresses that are not on a list, before anything else is read.
 //!
-//! It only narrows who can try: all of GitHub's customers send from the same addresses.
+//! This only narrows who can try, since all of GitHub's customers send from the same addresses.
 //!
 //! ```
 //! use tower_webhook::source::SourceLayer;
@@ -12,20 +12,22 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, PoisonError, RwLock};
+use std::task::{Context, Poll};
 
-use http::Request;
+use http::{Request, Response};
+use http_body::Body;
 use ipnet::IpNet;
 use tower_layer::Layer;
+use tower_service::Service;
 
+use super::verify::refuse_unread;
 use crate::error::ConfigError;
-use crate::response::Refusal;
-use crate::response::{ResponseFuture, pass_on, stage_service};
-use crate::telemetry;
+use crate::response::{Refusal, ResponseBody, ResponseFuture, call_inner};
 
-/// A source-address allowlist. Clones share the list.
+/// An allowlist of source addresses. Clones share the list.
 ///
-/// It reads the peer from a `SocketAddr` request extension or from axum's `ConnectInfo<SocketAddr>`,
-/// and answers 500 when there is neither.
+/// It reads the peer's address from a `SocketAddr` request extension or from axum's
+/// `ConnectInfo<SocketAddr>`, and answers 500 if there is neither.
 #[derive(Debug, Clone)]
 pub struct SourceLayer {
     allowed: Arc<RwLock<Vec<IpNet>>>,
@@ -34,103 +36,62 @@ pub struct SourceLayer {
 
 impl SourceLayer {
     /// Allows these CIDR ranges and single addresses.
+    ///
+    /// Returns an error if the list is empty or an entry does not parse.
     pub fn new(ranges: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, ConfigError> {
         Ok(Self {
-            allowed: Arc::new(RwLock::new(parse(ranges)?)),
+            allowed: Arc::new(RwLock::new(parse_ranges(ranges)?)),
             proxies: Arc::new([]),
         })
     }
 
-    /// Believes what proxies at these addresses append to `X-Forwarded-For`. From anyone else it is ignored.
+    /// Trusts what the proxies at these addresses append to `X-Forwarded-For`. The header is
+    /// ignored on requests from anyone else.
     pub fn trust_proxies(
-        self,
+        mut self,
         ranges: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, ConfigError> {
-        Ok(Self {
-            proxies: parse(ranges)?.into(),
-            ..self
-        })
+        self.proxies = parse_ranges(ranges)?.into();
+        Ok(self)
     }
 
-    /// Replaces the list while serving. An empty or bad one is refused, and the last good list stays.
+    /// Replaces the list while serving. If this returns an error, the old list stays.
     pub fn replace(
         &self,
         ranges: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<(), ConfigError> {
-        let ranges = parse(ranges)?;
+        let ranges = parse_ranges(ranges)?;
         *self.allowed.write().unwrap_or_else(PoisonError::into_inner) = ranges;
         Ok(())
     }
 
-    /// Whether no clone is left to serve requests.
+    /// Whether no other clone is left to serve requests.
     #[cfg(feature = "recovery")]
     pub(crate) fn is_last_clone(&self) -> bool {
         Arc::strong_count(&self.allowed) == 1
     }
 
     pub(crate) fn check<B>(&self, request: &Request<B>) -> Result<(), Refusal> {
-        let peer = request.extensions().get::<SocketAddr>();
-        #[cfg(feature = "axum")]
-        let peer = peer.or_else(|| {
-            request
-                .extensions()
-                .get::<axum::extract::ConnectInfo<SocketAddr>>()
-                .map(|info| &info.0)
-        });
-        let mut source = peer.ok_or(Refusal::NO_PEER)?.ip().to_canonical();
+        let source = self.source_of(request)?;
+        let allowed = self.allowed.read().unwrap_or_else(PoisonError::into_inner);
+        if !contains(&allowed, source) {
+            return Err(Refusal::SOURCE_DENIED);
+        }
+        Ok(())
+    }
 
-        // Each proxy appends who called it, so walk from the right; further left, a sender writes what it likes.
-        let mut hops = request
-            .headers()
-            .get_all("x-forwarded-for")
-            .iter()
-            .rev()
-            .flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
-        while self.proxies.iter().any(|range| range.contains(&source))
+    /// Each proxy appends the address that called it, so the header is read from the right. What
+    /// stands further left than the trusted proxies' entries was written by the sender.
+    fn source_of<B>(&self, request: &Request<B>) -> Result<IpAddr, Refusal> {
+        let mut source = peer(request).ok_or(Refusal::NO_PEER)?.ip().to_canonical();
+        let lines = request.headers().get_all("x-forwarded-for").iter().rev();
+        let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+        while contains(&self.proxies, source)
             && let Some(hop) = hops.next()
         {
-            source = address(hop).ok_or(Refusal::SOURCE_DENIED)?;
+            source = parse_hop(hop).ok_or(Refusal::SOURCE_DENIED)?;
         }
-        let is_allowed = self
-            .allowed
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-            .any(|range| range.contains(&source));
-        if is_allowed {
-            Ok(())
-        } else {
-            Err(Refusal::SOURCE_DENIED)
-        }
-    }
-}
-
-/// Some proxies write the port too.
-fn address(hop: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(hop).ok()?.trim();
-    text.parse()
-        .or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip()))
-        .ok()
-        .map(|address: IpAddr| address.to_canonical())
-}
-
-fn parse(ranges: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<IpNet>, ConfigError> {
-    let one = |text: &str| {
-        let range = text
-            .parse()
-            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        range.map_err(|_| {
-            ConfigError::new(format!("{text:?} is neither an address nor a CIDR range"))
-        })
-    };
-    let ranges = ranges
-        .into_iter()
-        .map(|text| one(text.as_ref().trim()))
-        .collect::<Result<Vec<_>, _>>()?;
-    if ranges.is_empty() {
-        Err(ConfigError::new("the list of addresses is empty"))
-    } else {
-        Ok(ranges)
+        Ok(source)
     }
 }
 
@@ -152,7 +113,73 @@ pub struct Source<S> {
     inner: S,
 }
 
-stage_service!(Source passes the body on: |stage, request| match stage.layer.check(&request) {
-    Ok(()) => ResponseFuture::running(pass_on(stage.inner.clone(), request)),
-    Err(refusal) => ResponseFuture::refused(telemetry::unverified(refusal)),
-});
+impl<S, B, R> Service<Request<B>> for Source<S>
+where
+    S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    B: Body + Send + 'static,
+    R: Send + 'static,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<R, S::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        match self.layer.check(&request) {
+            Ok(()) => ResponseFuture::running(call_inner(self.inner.clone(), request)),
+            Err(refusal) => refuse_unread(request, refusal),
+        }
+    }
+}
+
+fn peer<B>(request: &Request<B>) -> Option<SocketAddr> {
+    let extensions = request.extensions();
+    if let Some(&peer) = extensions.get::<SocketAddr>() {
+        return Some(peer);
+    }
+    #[cfg(feature = "axum")]
+    if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
+        return Some(info.0);
+    }
+    None
+}
+
+fn contains(ranges: &[IpNet], address: IpAddr) -> bool {
+    ranges.iter().any(|range| range.contains(&address))
+}
+
+fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(hop).ok()?.trim();
+    let address = match text.parse::<IpAddr>() {
+        Ok(address) => address,
+        // Some proxies write the port too.
+        Err(_) => text.parse::<SocketAddr>().ok()?.ip(),
+    };
+    Some(address.to_canonical())
+}
+
+fn parse_ranges(
+    ranges: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Result<Vec<IpNet>, ConfigError> {
+    let ranges = ranges
+        .into_iter()
+        .map(|text| parse_range(text.as_ref().trim()))
+        .collect::<Result<Vec<_>, _>>()?;
+    if ranges.is_empty() {
+        return Err(ConfigError::new("the list of addresses is empty"));
+    }
+    Ok(ranges)
+}
+
+fn parse_range(text: &str) -> Result<IpNet, ConfigError> {
+    if let Ok(address) = text.parse::<IpAddr>() {
+        return Ok(address.into());
+    }
+    text.parse()
+        .map_err(|_| ConfigError::new(format!("{text:?} is neither an address nor a CIDR range")))
+}

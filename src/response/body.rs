@@ -7,7 +7,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 pin_project! {
-    /// The inner service's response body, trailers included, or a reply text.
+    /// The body of a response: the inner service's, with its trailers, or a text from this crate.
     pub struct ResponseBody<B> {
         #[pin]
         inner: Option<B>,

@@ -11,7 +11,7 @@ use crate::response::Refusal;
 pub struct ResponseFuture<B, E>(Kind<B, E>);
 
 enum Kind<B, E> {
-    /// Refused from the headers alone, which costs no boxed future.
+    /// Refused from the head alone.
     Refused(Refusal),
     Running(BoxFuture<'static, Result<Reply<B>, E>>),
 }
@@ -33,7 +33,7 @@ impl<B, E> Future for ResponseFuture<B, E> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.get_mut().0 {
-            Kind::Refused(refusal) => Poll::Ready(Ok(refusal.bare_reply())),
+            Kind::Refused(refusal) => Poll::Ready(Ok(refusal.unverified_response())),
             Kind::Running(future) => future.as_mut().poll(cx),
         }
     }

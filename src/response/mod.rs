@@ -1,4 +1,4 @@
-//! Responses: a fixed text of this crate's, or the inner service's own.
+//! Responses: either a fixed text from this crate, or the inner service's own.
 
 mod body;
 mod future;
@@ -12,55 +12,20 @@ use tower_service::Service;
 pub use self::body::ResponseBody;
 pub use self::future::ResponseFuture;
 pub use self::outcome::{Outcome, Refusal};
+use crate::delivery::Delivery;
+use crate::provider::Handshake;
+use crate::store::StoreError;
 
-/// What every stage answers with.
+/// What every layer answers with.
 pub(crate) type Reply<B> = Response<ResponseBody<B>>;
 
-impl Refusal {
-    /// Logs why the store failed, and fails closed.
-    pub(crate) fn store_down(error: crate::store::StoreError) -> Self {
-        error.report();
-        Self::STORE_DOWN
-    }
+const PLAIN_TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
 
-    /// The reply to a verified request. It tells the audit line the cause, from however deep in the stack.
-    pub(crate) fn reply<B>(self) -> Reply<B> {
-        let mut response = self.bare_reply();
-        response.extensions_mut().insert(self);
-        response
-    }
-
-    /// The reply when the refusal has been reported already.
-    pub(crate) fn bare_reply<B>(self) -> Reply<B> {
-        let mut response = text(self.outcome(), Bytes::from_static(self.text.as_bytes()));
-        if let Some(seconds) = self.retry_after_seconds {
-            response.headers_mut().insert(RETRY_AFTER, seconds.into());
-        }
-        if self.outcome() == Outcome::WrongMethod {
-            response
-                .headers_mut()
-                .insert(ALLOW, HeaderValue::from_static("POST"));
-        }
-        response
-    }
-}
-
-pub(crate) fn text<B>(outcome: Outcome, text: Bytes) -> Reply<B> {
-    let mut response = Response::new(ResponseBody::text(text));
-    *response.status_mut() = outcome.status();
-    response.headers_mut().insert(
-        CONTENT_TYPE,
-        const { HeaderValue::from_static("text/plain; charset=utf-8") },
-    );
-    response.extensions_mut().insert(outcome);
-    response
-}
-
-/// Hands a request that has passed a stage to the inner service.
+/// Hands a request that has passed a layer to the inner service.
 ///
-/// Stages are always ready and ready their clone of the inner service only here, so a request that
-/// is still uploading, or is refused, holds none of the inner service's capacity.
-pub(crate) async fn pass_on<S, R, B>(mut inner: S, request: R) -> Result<Reply<B>, S::Error>
+/// This crate's services are always ready, and wait for their clone of the inner service only
+/// here. So a request that is still uploading, or is refused, holds none of its capacity.
+pub(crate) async fn call_inner<S, R, B>(mut inner: S, request: R) -> Result<Reply<B>, S::Error>
 where
     S: Service<R, Response = Response<B>>,
 {
@@ -70,38 +35,56 @@ where
     Ok(response.map(ResponseBody::inner))
 }
 
-/// Implements `Service` for a stage around its `call`, so that the bounds that hyper, axum, tonic
-/// and Lambda need stand once. `B` is the request's body, and `S` the inner service.
-macro_rules! stage_service {
-    ($stage:ident reads the body into $buffered:ty: $call:expr) => {
-        crate::response::stage_service!(@ $stage, $buffered, $call, http_body::Body<Data = bytes::Bytes> + Send + 'static);
-    };
-    ($stage:ident passes the body on: $call:expr) => {
-        crate::response::stage_service!(@ $stage, B, $call, Send + 'static);
-    };
-    (@ $stage:ident, $inner_body:ty, $call:expr, $($body_bounds:tt)*) => {
-        impl<S, B, R> tower_service::Service<http::Request<B>> for $stage<S>
-        where
-            S: tower_service::Service<http::Request<$inner_body>, Response = http::Response<R>> + Clone + Send + 'static,
-            S::Future: Send,
-            S::Error: Send,
-            R: Send + 'static,
-            B: $($body_bounds)*,
-        {
-            type Response = http::Response<crate::response::ResponseBody<R>>;
-            type Error = S::Error;
-            type Future = crate::response::ResponseFuture<R, S::Error>;
-
-            fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), S::Error>> {
-                std::task::Poll::Ready(Ok(()))
-            }
-
-            fn call(&mut self, request: http::Request<B>) -> Self::Future {
-                let call: fn(&Self, http::Request<B>) -> Self::Future = $call;
-                call(self, request)
-            }
-        }
-    };
+/// Builds the response to a delivery that an inbox has committed.
+pub(crate) fn accepted<B>() -> Reply<B> {
+    let text = Bytes::from_static(b"accepted: stored; a worker will handle it\n");
+    text_response(Outcome::Accepted, text)
 }
 
-pub(crate) use stage_service;
+impl Refusal {
+    /// Logs why the store failed, and fails closed.
+    pub(crate) fn store_down(error: StoreError) -> Self {
+        error.report();
+        Self::STORE_DOWN
+    }
+
+    /// Builds the response. It carries the refusal as an extension, so that the audit log learns
+    /// the cause however deep in the stack it arose.
+    pub(crate) fn response<B>(self) -> Reply<B> {
+        let mut response = self.unverified_response();
+        response.extensions_mut().insert(self);
+        response
+    }
+
+    /// Builds the response to a request that never reached the audit log.
+    pub(crate) fn unverified_response<B>(self) -> Reply<B> {
+        let mut response = text_response(self.outcome(), Bytes::from_static(self.text.as_bytes()));
+        let headers = response.headers_mut();
+        if let Some(seconds) = self.retry_after_seconds {
+            headers.insert(RETRY_AFTER, seconds.into());
+        }
+        if self.outcome() == Outcome::WrongMethod {
+            headers.insert(ALLOW, HeaderValue::from_static("POST"));
+        }
+        response
+    }
+
+    /// Builds the response to a verified delivery. A handshake's challenge is the only input that
+    /// a response ever repeats.
+    pub(crate) fn response_to<B>(self, delivery: &Delivery) -> Reply<B> {
+        match &delivery.facts().description.handshake {
+            Some(Handshake::Challenge(text)) if self == Self::PING => {
+                text_response(self.outcome(), text.clone().into())
+            }
+            _ => self.response(),
+        }
+    }
+}
+
+fn text_response<B>(outcome: Outcome, text: Bytes) -> Reply<B> {
+    let mut response = Response::new(ResponseBody::text(text));
+    *response.status_mut() = outcome.status();
+    response.headers_mut().insert(CONTENT_TYPE, PLAIN_TEXT);
+    response.extensions_mut().insert(outcome);
+    response
+}

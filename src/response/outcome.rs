@@ -4,7 +4,9 @@ use std::fmt;
 
 use http::StatusCode;
 
-/// What became of a request. Every response carries one as an extension, so `map_response` can restyle replies.
+/// What became of a request.
+///
+/// Every response carries one as an extension, so that `map_response` can restyle it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {
@@ -12,7 +14,7 @@ pub enum Outcome {
     Processed,
     /// 202: committed to the inbox, or already waiting there.
     Accepted,
-    /// 200: completed before under this id.
+    /// 200: a delivery with this id was completed before.
     Duplicate,
     /// 200: the same signed bytes were completed before under another id.
     Replay,
@@ -20,17 +22,17 @@ pub enum Outcome {
     Ping,
     /// 200: not on the event list.
     Ignored,
-    /// 400: bad id or event, or a signed body that is no payload of its event.
+    /// 400: the id or event is not usable, or the signed body is not a payload of its event.
     Malformed,
-    /// 401: signature missing, malformed, stale or wrong, or unknown tenant.
+    /// 401: the signature is missing, malformed, stale or wrong, or the tenant is unknown.
     Unauthorized,
     /// 403: denied by a policy or by source address.
     Forbidden,
     /// 405: not a POST.
     WrongMethod,
-    /// 408: the body was not whole by the deadline.
+    /// 408: the body missed its deadline, or stalled while memory was short.
     Timeout,
-    /// 409: a twin is running inline.
+    /// 409: the same delivery is being handled inline right now.
     InProgress,
     /// 413: the body is over the size limit.
     TooLarge,
@@ -40,14 +42,14 @@ pub enum Outcome {
     RateLimited,
     /// 500: the inline handler panicked, timed out or lost its lease.
     Failed,
-    /// 500: a stage or the extractor found no verified delivery.
+    /// 500: a layer or the extractor found no verified delivery.
     Misconfigured,
     /// 503: a store or lookup is down or slow, the inbox is full, or there is no buffer memory.
     Unavailable,
 }
 
 impl Outcome {
-    /// The name that starts the reply and labels logs and metrics, such as `too large`.
+    /// Returns the name, such as `too large`, that starts the reply and labels logs and metrics.
     pub fn name(self) -> &'static str {
         self.row().0
     }
@@ -90,7 +92,9 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// Why a request goes no further. It displays as the fixed text of the reply, which never repeats input.
+/// Why a request does not reach the inner service.
+///
+/// It displays as the fixed text of the reply, which never repeats input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Refusal {
     outcome: Outcome,
@@ -99,12 +103,12 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// The kind of refusal.
+    /// Returns the kind of refusal.
     pub fn outcome(&self) -> Outcome {
         self.outcome
     }
 
-    /// The status to answer with.
+    /// Returns the status to answer with.
     pub fn status(&self) -> StatusCode {
         self.outcome.status()
     }
@@ -145,7 +149,6 @@ macro_rules! replies {
 
 // Senders show these texts in their delivery logs, so each says what to do.
 replies! {
-    ACCEPTED: Accepted, "accepted: stored; a worker will handle it";
     DUPLICATE: Duplicate, "duplicate: this delivery was already handled";
     REPLAY: Replay, "replay: the same signed payload was already handled under another id";
     PING: Ping, "ping: the signature is right and the hook works";
@@ -172,6 +175,7 @@ replies! {
     SOURCE_DENIED: Forbidden, "forbidden: the source address is not on the receiver's list";
     WRONG_METHOD: WrongMethod, "wrong method: send deliveries with POST";
     TIMEOUT: Timeout, "timeout: the body did not arrive whole in time; redeliver it";
+    STALLED: Timeout, "timeout: the body stalled while other requests needed its memory; redeliver it";
     IN_PROGRESS: InProgress, "in progress: this delivery is running now; redeliver it if that run fails";
     TOO_LARGE: TooLarge, "too large: the body is over the receiver's size limit";
     ENCODED: UnsupportedEncoding, "unsupported encoding: send the body without Content-Encoding";

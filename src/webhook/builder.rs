@@ -2,18 +2,49 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
-use super::stack::{Stages, Webhook, WebhookService};
-use crate::authorize::policy::{IdOrName, Policy};
+use super::stack::{Stack, Webhook, WebhookService};
+use crate::authorize::policy::Policy;
+use crate::authorize::{AuthorizeLayer, IdOrName};
 use crate::body::Limits;
 use crate::dedupe::DedupeLayer;
-use crate::delivery::{Delivery, check_receiver_name};
+use crate::delivery::Delivery;
 use crate::error::{BoxError, ConfigError};
 use crate::events::EventsLayer;
 use crate::inbox::Inbox;
+use crate::layer::gate::Check;
 use crate::provider::Provider;
 use crate::provider::secrets::Secrets;
 use crate::store::ReceiptStore;
-use crate::verify::{Tenants, Verifier};
+use crate::verify::{Tenants, VerifyLayer};
+#[cfg(feature = "guards")]
+use crate::{rate_limit::RateLimitLayer, source::SourceLayer};
+
+/// Configures a [`Webhook`].
+///
+/// Two choices have no default. Call [`events`](Self::events) or [`all_events`](Self::all_events).
+/// Then call [`dedupe`](Self::dedupe) or [`without_dedupe`](Self::without_dedupe) and
+/// [`build`](Self::build), or end with [`inbox`](Self::inbox).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct WebhookBuilder {
+    provider: Provider,
+    tenants: Tenants,
+    limits: Limits,
+    events: Choice<Vec<String>>,
+    policy: Policy,
+    dedupe: Choice<Result<DedupeLayer, ConfigError>>,
+    #[cfg(feature = "guards")]
+    source: Option<SourceLayer>,
+    #[cfg(feature = "guards")]
+    rate_limit: Option<RateLimitLayer>,
+}
+
+#[derive(Debug, Clone)]
+enum Choice<T> {
+    Unset,
+    Off,
+    On(T),
+}
 
 impl Webhook {
     /// Starts a receiver for GitHub with fixed secrets.
@@ -27,225 +58,195 @@ impl Webhook {
             provider,
             tenants: secrets.into(),
             limits: Limits::new(),
-            events: Choice::Open,
+            events: Choice::Unset,
             policy: Policy::new(),
-            dedupe: Choice::Open,
+            dedupe: Choice::Unset,
             #[cfg(feature = "guards")]
-            guards: Default::default(),
+            source: None,
+            #[cfg(feature = "guards")]
+            rate_limit: None,
         }
     }
-}
-
-/// Configures a [`Webhook`]. The event list and the store must be chosen, or declined by name.
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct WebhookBuilder {
-    provider: Provider,
-    tenants: Tenants,
-    limits: Limits,
-    events: Choice<Vec<String>>,
-    policy: Policy,
-    dedupe: Choice<DedupeLayer>,
-    #[cfg(feature = "guards")]
-    guards: super::stack::Guards,
-}
-
-#[derive(Debug, Clone)]
-enum Choice<T> {
-    Open,
-    Declined,
-    Made(T),
 }
 
 impl WebhookBuilder {
-    /// Allows these events, each written `event` or `event.action`. Others are ignored with a 200.
-    pub fn events(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let mut all = if let Choice::Made(earlier) = self.events {
-            earlier
-        } else {
-            Vec::new()
+    /// Allows these events, and ignores all others with a 200. Calling it again adds to the list.
+    ///
+    /// See [`EventsLayer::new`] for the patterns.
+    pub fn events(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut list = match self.events {
+            Choice::On(earlier) => earlier,
+            Choice::Unset | Choice::Off => Vec::new(),
         };
-        all.extend(
-            patterns
-                .into_iter()
-                .map(|pattern| self.provider.scheme().event_name(pattern.as_ref().trim())),
-        );
-        Self {
-            events: Choice::Made(all),
-            ..self
-        }
+        list.extend(patterns.into_iter().map(|text| text.as_ref().to_owned()));
+        self.events = Choice::On(list);
+        self
     }
 
-    /// Allows every event, also those that the sender has yet to invent.
-    pub fn all_events(self) -> Self {
-        Self {
-            events: Choice::Declined,
-            ..self
-        }
+    /// Allows every event, including those that the sender adds in the future.
+    pub fn all_events(mut self) -> Self {
+        self.events = Choice::Off;
+        self
     }
 
-    /// Allows only these repositories; see [`Policy`] for how rules combine.
-    pub fn repositories(self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
-        Self {
-            policy: self.policy.repositories(allowed),
-            ..self
-        }
+    /// Allows only these repositories. See [`Policy`] for how rules combine.
+    pub fn repositories(mut self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
+        self.policy = self.policy.repositories(allowed);
+        self
     }
 
-    /// See [`Policy::owners`].
-    pub fn owners(self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
-        Self {
-            policy: self.policy.owners(allowed),
-            ..self
-        }
+    /// Allows only these owners. See [`Policy::owners`].
+    pub fn owners(mut self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
+        self.policy = self.policy.owners(allowed);
+        self
     }
 
-    /// See [`Policy::installations`].
-    pub fn installations(self, allowed: impl IntoIterator<Item = u64>) -> Self {
-        Self {
-            policy: self.policy.installations(allowed),
-            ..self
-        }
+    /// Allows only these installations. See [`Policy::installations`].
+    pub fn installations(mut self, allowed: impl IntoIterator<Item = u64>) -> Self {
+        self.policy = self.policy.installations(allowed);
+        self
     }
 
-    /// See [`Policy::refs`].
-    pub fn refs(self, allowed: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self {
-            policy: self.policy.refs(allowed),
-            ..self
-        }
+    /// Allows only these refs. See [`Policy::refs`].
+    pub fn refs(mut self, allowed: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.policy = self.policy.refs(allowed);
+        self
     }
 
-    /// See [`Policy::senders`].
-    pub fn senders(self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
-        Self {
-            policy: self.policy.senders(allowed),
-            ..self
-        }
+    /// Allows only events that these accounts caused. See [`Policy::senders`].
+    pub fn senders(mut self, allowed: impl IntoIterator<Item = impl Into<IdOrName>>) -> Self {
+        self.policy = self.policy.senders(allowed);
+        self
     }
 
-    /// See [`Policy::allow_if`].
-    pub fn allow_if<F>(self, predicate: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Self
+    /// Adds a check of your own. See [`Policy::allow_if`].
+    pub fn allow_if<F>(mut self, predicate: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<bool, BoxError>> + Send + 'static,
     {
-        Self {
-            policy: self.policy.allow_if(predicate),
-            ..self
-        }
+        self.policy = self.policy.allow_if(predicate);
+        self
     }
 
     /// Replaces the default limits on bodies.
-    pub fn limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
-    }
-
-    /// Refuses requests from other addresses before anything else.
-    #[cfg(feature = "guards")]
-    pub fn source(mut self, allowlist: crate::source::SourceLayer) -> Self {
-        self.guards.source = Some(allowlist);
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
         self
     }
 
-    /// Limits the rate of deliveries that the policy has allowed.
+    /// Refuses requests from other addresses, before anything else is checked.
     #[cfg(feature = "guards")]
-    pub fn rate_limit(mut self, limit: crate::rate_limit::RateLimitLayer) -> Self {
-        self.guards.rate_limit = Some(limit);
+    pub fn source(mut self, allowlist: SourceLayer) -> Self {
+        self.source = Some(allowlist);
         self
     }
 
-    /// Deduplicates inline with default settings; see [`DedupeLayer::new`].
-    pub fn dedupe(self, name: impl Into<String>, store: impl ReceiptStore) -> Self {
-        self.dedupe_with(DedupeLayer::new(name, store))
+    /// Limits the rate of the deliveries that the policy allows.
+    #[cfg(feature = "guards")]
+    pub fn rate_limit(mut self, limit: RateLimitLayer) -> Self {
+        self.rate_limit = Some(limit);
+        self
     }
 
-    /// Deduplicates inline with settings of your own.
-    pub fn dedupe_with(self, dedupe: DedupeLayer) -> Self {
-        Self {
-            dedupe: Choice::Made(dedupe),
-            ..self
-        }
+    /// Deduplicates inline, with default settings. See [`DedupeLayer::new`].
+    pub fn dedupe(mut self, name: impl Into<String>, store: impl ReceiptStore) -> Self {
+        self.dedupe = Choice::On(DedupeLayer::try_new(name, store));
+        self
     }
 
-    /// Runs the handler for every redelivery and replay.
-    pub fn without_dedupe(self) -> Self {
-        Self {
-            dedupe: Choice::Declined,
-            ..self
-        }
+    /// Deduplicates inline, with settings of your own.
+    pub fn dedupe_with(mut self, dedupe: DedupeLayer) -> Self {
+        self.dedupe = Choice::On(Ok(dedupe));
+        self
     }
 
-    /// The layer. Fails when a choice is missing, or when a rule would deny every delivery of a listed event.
+    /// Runs the handler again for every redelivery and replay.
+    pub fn without_dedupe(mut self) -> Self {
+        self.dedupe = Choice::Off;
+        self
+    }
+
+    /// Builds the layer.
+    ///
+    /// Returns an error if the events or the store were not chosen, if one of the layers refuses
+    /// its settings, or if a rule would deny every delivery of this sender or of a listed event.
     pub fn build(self) -> Result<Webhook, ConfigError> {
-        let events = self.checked_events()?;
-        let dedupe = match self.dedupe {
-            Choice::Open => {
-                return Err(ConfigError::new(
-                    "choose a store with `dedupe` or `inbox`, or call `without_dedupe`",
-                ));
-            }
-            Choice::Declined => None,
-            Choice::Made(dedupe) => Some(check_receiver_name(dedupe.name()).map(|()| dedupe)?),
-        };
-        let verifier = Verifier::new(self.provider, self.tenants, self.limits)?;
-        Ok(Webhook(Arc::new(Stages {
-            verifier,
-            events,
-            policy: self.policy,
-            dedupe,
-            #[cfg(feature = "guards")]
-            guards: self.guards,
-        })))
-    }
-
-    /// The service that commits each delivery to `inbox` and answers 202. It fails where [`build`](Self::build) does.
-    pub fn inbox(self, inbox: &Inbox) -> Result<WebhookService<Inbox>, ConfigError> {
-        if let Choice::Made(_) = self.dedupe {
-            return Err(ConfigError::new(
-                "an inbox deduplicates by itself; drop `dedupe`",
-            ));
-        }
-        check_receiver_name(inbox.name())?;
-        inbox.add_sender(&self.provider);
-        Ok(self.without_dedupe().build()?.layer(inbox.clone()))
-    }
-
-    fn checked_events(&self) -> Result<EventsLayer, ConfigError> {
-        let (layer, patterns) = match &self.events {
-            Choice::Open => {
+        let events = match self.events {
+            Choice::On(patterns) => EventsLayer::try_new(patterns)?,
+            Choice::Off => EventsLayer::all(),
+            Choice::Unset => {
                 return Err(ConfigError::new(
                     "list the events with `events`, or call `all_events`",
                 ));
             }
-            Choice::Declined => (EventsLayer::all(), &[][..]),
-            Choice::Made(patterns)
-                if patterns.is_empty()
-                    || patterns
-                        .iter()
-                        .any(|pattern| pattern.is_empty() || pattern.contains(['*', ','])) =>
-            {
+        };
+        let authorize = AuthorizeLayer::try_new(self.policy)?;
+        check_together(&self.provider, &events, authorize.policy())?;
+        let dedupe = match self.dedupe {
+            Choice::On(dedupe) => Some(dedupe?),
+            Choice::Off => None,
+            Choice::Unset => {
                 return Err(ConfigError::new(
-                    "the event list is empty, or has an entry that is blank or holds `*` or `,`; `issues` covers all its actions",
+                    "choose a store with `dedupe` or `inbox`, or call `without_dedupe`",
                 ));
             }
-            Choice::Made(patterns) => (EventsLayer::new(patterns), &patterns[..]),
         };
-        for pattern in patterns
-            .iter()
-            .filter(|pattern| !self.provider.scheme().knows(pattern))
-        {
+
+        let checks = [
+            Some(Check::Events(events)),
+            Some(Check::Policy(authorize.policy().clone())),
+            #[cfg(feature = "guards")]
+            self.rate_limit.map(Check::RateLimit),
+        ];
+        let stack = Stack {
+            #[cfg(feature = "guards")]
+            source: self.source,
+            verify: VerifyLayer::new(self.provider, self.tenants)?.limits(self.limits),
+            checks: checks.into_iter().flatten().collect(),
+            dedupe,
+        };
+        Ok(Webhook {
+            stack: Arc::new(stack),
+        })
+    }
+
+    /// Builds the service that commits each delivery to `inbox` and answers 202.
+    ///
+    /// Returns an error where [`build`](Self::build) does, and if `dedupe` was called too.
+    pub fn inbox(self, inbox: &Inbox) -> Result<WebhookService<Inbox>, ConfigError> {
+        if let Choice::On(_) = self.dedupe {
+            return Err(ConfigError::new(
+                "an inbox deduplicates by itself; drop `dedupe`",
+            ));
+        }
+        let provider = self.provider.clone();
+        let webhook = self.without_dedupe().build()?;
+        inbox.add_sender(&provider);
+        Ok(webhook.layer(inbox.clone()))
+    }
+}
+
+/// Checks what no layer can check alone: that the sender, the events and the policy fit together.
+fn check_together(
+    provider: &Provider,
+    events: &EventsLayer,
+    policy: &Policy,
+) -> Result<(), ConfigError> {
+    let mut event_names = Vec::new();
+    for pattern in events.patterns() {
+        let pattern = pattern.spelled_by(provider);
+        if !provider.scheme().knows(pattern) {
             tracing::warn!(
                 event = pattern,
-                provider = self.provider.name(),
+                provider = provider.name(),
                 "unknown event or action; check its spelling"
             );
         }
-        // A ping is answered before any policy.
-        let events = patterns
-            .iter()
-            .filter_map(|pattern| pattern.split('.').next())
-            .filter(|&event| event != "ping");
-        self.policy.validate(&self.provider, events)?;
-        Ok(layer)
+        let event = pattern.split_once('.').map_or(pattern, |(event, _)| event);
+        // A ping is answered before it meets the policy.
+        if event != "ping" {
+            event_names.push(event);
+        }
     }
+    policy.validate_for(provider, &event_names)
 }

@@ -1,4 +1,4 @@
-//! All the stages in their order, and the builder that configures them.
+//! All the layers in their order, and the builder that configures them.
 
 mod builder;
 mod stack;

@@ -1,18 +1,21 @@
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
 use tower_layer::Layer;
+use tower_service::Service;
 
-use crate::authorize::policy::Policy;
 use crate::body::Buffered;
 use crate::dedupe::DedupeLayer;
-use crate::delivery::Delivery;
-use crate::events::EventsLayer;
-use crate::response::Refusal;
-use crate::response::{ResponseFuture, pass_on, stage_service};
-use crate::telemetry::{self, Audit};
-use crate::verify::{Verified, Verifier};
+use crate::layer::gate::Check;
+use crate::response::{ResponseBody, ResponseFuture, call_inner};
+#[cfg(feature = "guards")]
+use crate::source::SourceLayer;
+use crate::verify::{VerifyLayer, refuse_unread};
 
-/// The whole stack as one layer. Every service made from it shares one store and one memory budget.
+/// All the layers as one. Every service made from it shares one store and one memory budget.
 ///
 /// ```
 /// use axum::{Router, routing::post};
@@ -28,29 +31,29 @@ use crate::verify::{Verified, Verifier};
 /// # Ok::<(), tower_webhook::ConfigError>(())
 /// ```
 #[derive(Debug, Clone)]
-pub struct Webhook(pub(super) Arc<Stages>);
-
-#[derive(Debug)]
-pub(super) struct Stages {
-    pub(super) verifier: Verifier,
-    pub(super) events: EventsLayer,
-    pub(super) policy: Policy,
-    pub(super) dedupe: Option<DedupeLayer>,
-    #[cfg(feature = "guards")]
-    pub(super) guards: Guards,
+pub struct Webhook {
+    pub(super) stack: Arc<Stack>,
 }
 
-#[cfg(feature = "guards")]
-#[derive(Debug, Clone, Default)]
-pub(super) struct Guards {
-    pub(super) source: Option<crate::source::SourceLayer>,
-    pub(super) rate_limit: Option<crate::rate_limit::RateLimitLayer>,
+/// The layers, in the order in which a request meets them.
+#[derive(Debug)]
+pub(super) struct Stack {
+    /// First, because it needs nothing but the peer's address.
+    #[cfg(feature = "guards")]
+    pub(super) source: Option<SourceLayer>,
+    /// No later layer sees a byte that is not signed.
+    pub(super) verify: VerifyLayer,
+    /// The event list comes first, so that an unwanted event is ignored and not forbidden. The
+    /// policy comes before the rate limit, so that what it denies spends nobody's quota.
+    pub(super) checks: Vec<Check>,
+    /// Last, so that a refused delivery leaves no receipt.
+    pub(super) dedupe: Option<DedupeLayer>,
 }
 
 impl Webhook {
-    /// Waits until no inline handler is running; see [`DedupeLayer::idle`].
+    /// Waits until no inline handler is running. See [`DedupeLayer::idle`].
     pub async fn idle(&self) {
-        if let Some(dedupe) = &self.0.dedupe {
+        if let Some(dedupe) = &self.stack.dedupe {
             dedupe.idle().await;
         }
     }
@@ -61,7 +64,7 @@ impl<S> Layer<S> for Webhook {
 
     fn layer(&self, inner: S) -> WebhookService<S> {
         WebhookService {
-            stages: self.0.clone(),
+            stack: self.stack.clone(),
             inner,
         }
     }
@@ -70,60 +73,50 @@ impl<S> Layer<S> for Webhook {
 /// The service that [`Webhook`] makes.
 #[derive(Debug, Clone)]
 pub struct WebhookService<S> {
-    stages: Arc<Stages>,
+    stack: Arc<Stack>,
     inner: S,
 }
 
-// The way of a request. The stages are the ones behind the public layers, called in one future.
-stage_service!(WebhookService reads the body into Buffered: |service, request| {
-    #[cfg(feature = "guards")]
-    if let Some(Err(refusal)) = service.stages.guards.source.as_ref().map(|source| source.check(&request)) {
-        return ResponseFuture::refused(telemetry::unverified(refusal));
-    }
-    // What the head alone can refuse costs no read, no allocation and no lookup.
-    let plausible = match service.stages.verifier.check_head(&request) {
-        Ok(plausible) => plausible,
-        Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal)),
-    };
-    let WebhookService { stages, inner } = service.clone();
-    ResponseFuture::running(async move {
-        let audit = Audit::start();
-        // Nothing behind this line sees a byte that is not signed.
-        let Verified { delivery, request, tenant_policy, memory: _memory } = match stages.verifier.verify(request, plausible).await {
-            Ok(verified) => verified,
-            Err(refusal) => return Ok(telemetry::unverified(refusal).bare_reply()),
-        };
-        audit.observe(&delivery, async {
-            if let Err(refusal) = stages.admit(&delivery, tenant_policy.as_deref()).await {
-                return Ok(refusal.reply_to(&delivery));
-            }
-            // Last, so that nothing that is refused leaves a receipt.
-            match &stages.dedupe {
-                Some(dedupe) => dedupe.run(delivery.clone(), inner, request).await,
-                None => pass_on(inner, request).await,
-            }
-        }).await
-    })
-});
+impl<S, B, R> Service<Request<B>> for WebhookService<S>
+where
+    S: Service<Request<Buffered>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    B: Body<Data = Bytes> + Send + 'static,
+    R: Send + 'static,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<R, S::Error>;
 
-impl Stages {
-    async fn admit(
-        &self,
-        delivery: &Delivery,
-        tenant_policy: Option<&Policy>,
-    ) -> Result<(), Refusal> {
-        // Before the policies: an unwanted event is ignored with a 200, not forbidden.
-        self.events.check(delivery)?;
-        // Before the receiver's, whose predicate should not see one tenant speak for another.
-        if let Some(policy) = tenant_policy {
-            policy.check(delivery).await?;
-        }
-        self.policy.check(delivery).await?;
-        // After the policies, so that what they deny spends nobody's quota.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
         #[cfg(feature = "guards")]
-        if let Some(rate_limit) = &self.guards.rate_limit {
-            rate_limit.check(delivery)?;
+        if let Some(source) = &self.stack.source
+            && let Err(refusal) = source.check(&request)
+        {
+            return refuse_unread(request, refusal);
         }
-        Ok(())
+        let verifier = self.stack.verify.verifier();
+        let head = match verifier.check_head(&request) {
+            Ok(head) => head,
+            Err(refusal) => return refuse_unread(request, refusal),
+        };
+
+        let Self { stack, inner } = self.clone();
+        verifier.run(request, head, |delivery, request| async move {
+            for check in &stack.checks {
+                if let Err(refusal) = check.run(&delivery).await {
+                    return Ok(refusal.response_to(&delivery));
+                }
+            }
+            match &stack.dedupe {
+                Some(dedupe) => dedupe.run(delivery, inner, request).await,
+                None => call_inner(inner, request).await,
+            }
+        })
     }
 }

@@ -208,28 +208,107 @@ async fn endless_empty_frames_meet_the_deadline_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn stalled_uploads_starve_only_large_bodies() {
+async fn stalled_uploads_make_room_for_real_ones() {
     let app = App::new(github().limits(Limits::new().max_size(1 << 20).memory(8 << 20)));
-    let stall = |size: usize| {
-        tokio::spawn(
-            app.service
-                .clone()
-                .oneshot(sized(20).map(|_| stalling(vec![b' '; size]))),
-        )
-    };
-    let large: Vec<_> = (0..20).map(|_| stall(900 << 10)).collect();
+    let mut stalled = Vec::new();
+    for size in [[900 << 10; 20], [100 << 10; 20], [1000; 20]].concat() {
+        let request = sized(20).map(|_| stalling(vec![b' '; size]));
+        stalled.push(tokio::spawn(answer(app.service.clone(), request)));
+    }
     sleep(ms(10)).await;
 
     let started = Instant::now();
-    assert_eq!(app.send(chunked(sized(250 << 10))).await.status, 200);
-    let small: Vec<_> = (0..100).map(|_| stall(100 << 10)).collect();
-    tokio::task::yield_now().await;
     assert_eq!(app.send(sized(20 << 10)).await.status, 200);
-    assert_eq!(started.elapsed(), Duration::ZERO, "a small body waited");
+    assert_eq!(
+        started.elapsed(),
+        Duration::ZERO,
+        "a whole small body waited"
+    );
+    for size in [250 << 10, 900 << 10] {
+        assert_eq!(app.send(chunked(sized(size))).await.status, 200);
+    }
+    assert!(started.elapsed() < Duration::from_secs(10));
 
-    app.refuses(sized(900 << 10), 503, "no memory").await;
-    large.iter().chain(&small).for_each(|upload| upload.abort());
-    assert_eq!(app.send(sized(900 << 10)).await.status, 200);
+    let evicted = stalled.remove(0).await.unwrap();
+    assert!(
+        evicted.status == 408 && evicted.text.contains("stalled"),
+        "{evicted:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sender_may_hesitate_while_memory_is_plentiful() {
+    let app = App::new(github());
+    let request = sized(20 << 20).map(|body| {
+        let bytes = body.into_bytes();
+        let halves = stream::iter([bytes.slice(..19 << 20), bytes.slice(19 << 20..)]);
+        streamed(halves.then(async |half| {
+            sleep(Duration::from_secs(9)).await;
+            half
+        }))
+    });
+    assert_eq!(app.send(request).await.status, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_without_a_body_or_a_tenant_count_against_the_budget() {
+    let slow_lookup = verify::Tenants::lookup(|_| std::future::pending());
+    for tenants in [secrets().into(), slow_lookup] {
+        let builder = Webhook::builder(Provider::github(), tenants).all_events();
+        let app = App::new(builder.limits(Limits::new().memory(16 << 20)));
+        let open = |_| tokio::spawn(answer(app.service.clone(), sized(20).map(|_| stalling(""))));
+        let requests: Vec<_> = (0..5000).map(open).collect();
+        sleep(ms(1)).await;
+
+        // The budget and its margin have room for 1,024 requests of 32 KiB.
+        let still_open = requests
+            .iter()
+            .filter(|request| !request.is_finished())
+            .count();
+        assert!((1..=1024).contains(&still_open), "{still_open}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_stays_counted_until_its_handler_ends_though_the_sender_has_hung_up() {
+    let handler = service_fn(async |_: Request<Buffered>| {
+        sleep(Duration::from_secs(60)).await;
+        Ok::<_, BoxError>(Response::new(String::new()))
+    });
+    let builder = github().limits(Limits::new().max_size(1 << 20).memory(2 << 20));
+    let webhook = builder.dedupe("test", MemoryStore::new()).build().unwrap();
+    let service = webhook.layer(handler);
+
+    let hung_up = tokio::time::timeout(ms(1000), answer(service.clone(), sized(1 << 20))).await;
+    assert!(hung_up.is_err());
+    let refused = answer(service.clone(), sized(1 << 20)).await;
+    assert!(
+        refused.status == 503 && refused.text.contains("no memory"),
+        "{refused:?}"
+    );
+
+    webhook.idle().await;
+    assert_eq!(answer(service, sized(1 << 20)).await.status, 200);
+}
+
+#[tokio::test]
+async fn a_sender_that_writes_before_it_reads_sees_its_refusal() {
+    let unknown = verify::Tenants::lookup(async |_| Ok(None));
+    let no_tenant = App::new(Webhook::builder(Provider::github(), unknown).all_events());
+    let small = App::new(github().limits(Limits::new().max_size(1000)));
+    let signed = sized(20 << 20);
+    for (app, request, expected) in [
+        (
+            App::new(github()),
+            signed.clone().without("x-hub-signature-256"),
+            "HTTP/1.1 401",
+        ),
+        (no_tenant, signed.clone(), "HTTP/1.1 401"),
+        (small, signed, "HTTP/1.1 413"),
+    ] {
+        let addr = serve(axum::Router::new().route_service("/webhook", app.service)).await;
+        assert_eq!(write_then_read(addr, request).await, expected);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -145,10 +145,13 @@ async fn the_builder_insists_on_each_choice_and_warns_of_unknown_names() {
     assert!(error(Webhook::github(secrets()).without_dedupe()).contains("all_events"));
     assert!(error(github()).contains("without_dedupe"));
     assert!(error(github().dedupe(" ", MemoryStore::new())).contains("name"));
-    for list in [&[][..], &[""], &["push,issues"], &["issues.*"]] {
-        assert!(
-            error(Webhook::github(secrets()).events(list).without_dedupe()).contains("event list")
-        );
+    for (list, cause) in [
+        (&[][..], "empty"),
+        (&[""], "blank"),
+        (&["issues.*"], "no wildcards"),
+        (&["push,issues"], "comma"),
+    ] {
+        assert!(error(Webhook::github(secrets()).events(list).without_dedupe()).contains(cause));
     }
 
     capture_logs();
@@ -170,4 +173,20 @@ async fn the_builder_insists_on_each_choice_and_warns_of_unknown_names() {
             && logs.contains("\"issues.open\""),
         "{logs}"
     );
+}
+
+#[tokio::test]
+async fn a_pattern_covers_the_dotted_names_below_it() {
+    let stripe = Webhook::builder(Provider::stripe(), secrets());
+    let app = App::new(stripe.events(["customer.subscription", "invoice.payment"]));
+    for (name, expected) in [
+        ("customer.subscription.updated", Outcome::Processed),
+        ("customer.subscription", Outcome::Processed),
+        ("customer.created", Outcome::Ignored),
+        ("customer", Outcome::Ignored),
+        ("invoice.payment_failed", Outcome::Ignored),
+    ] {
+        let delivery = event(name, json!({"id": name, "type": name})).provider(Provider::stripe());
+        assert_eq!(app.outcome(&delivery).await, expected, "{name}");
+    }
 }

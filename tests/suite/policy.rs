@@ -156,9 +156,9 @@ fn a_rule_that_can_never_hold_fails_the_build() {
     for (builder, cause) in [
         (
             events(&["push", "installation.created"]).repositories([1]),
-            "`installation` names none",
+            "`installation` names no",
         ),
-        (events(&["issues"]).refs(["main"]), "`issues` names none"),
+        (events(&["issues"]).refs(["main"]), "`issues` names no"),
         (events(&["push"]).repositories([""; 0]), "empty"),
         (events(&["push"]).repositories(["app"]), "owner/name"),
         (events(&["push"]).repositories(["acme/*"]), "owner/name"),

@@ -1,103 +1,195 @@
-//! The memory that all requests share.
-//!
-//! A body pays for bytes as they arrive, so an upload that declares much and sends little holds
-//! little. Half-read bodies could then block one another for ever; the overflow lane prevents that
-//! by letting one of them at a time finish in memory that is set aside.
+//! The memory that all requests share. [`Ledger`] has the rules; this makes requests follow them.
 
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use futures_util::FutureExt;
+use http::HeaderMap;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
+use super::ledger::{Holding, Ledger, Status, UploadId};
 use super::limits::Limits;
+use super::upload::Upload;
+use crate::response::Refusal;
 
-/// Bodies from this size on leave a part of the budget to smaller ones.
-pub(super) const LARGE: usize = 256 << 10;
+const REBALANCE_INTERVAL: Duration = Duration::from_millis(10);
+
+/// What a header map spends on each entry besides its text.
+const HEADER_COST: usize = 128;
 
 #[derive(Debug)]
-pub(super) struct Budget {
-    shared: usize,
-    used: AtomicUsize,
-    freed: Notify,
-    overflow_lane: Arc<Semaphore>,
+pub(super) struct Budget(Mutex<State>);
+
+#[derive(Debug)]
+struct State {
+    ledger: Ledger,
+    /// Runs only while memory could run short.
+    rebalancer: Option<JoinHandle<()>>,
 }
 
 impl Budget {
     pub(super) fn new(limits: &Limits) -> Arc<Self> {
-        Arc::new(Self {
-            shared: limits.memory - limits.max_form_size().min(limits.memory / 2),
-            used: AtomicUsize::new(0),
-            freed: Notify::new(),
-            overflow_lane: Arc::new(Semaphore::new(1)),
-        })
+        Arc::new(Self(Mutex::new(State {
+            ledger: Ledger::new(limits),
+            rebalancer: None,
+        })))
+    }
+
+    /// Changes the ledger, and starts the rebalancer if that has become necessary.
+    fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Ledger, Instant) -> T) -> T {
+        let mut state = self.lock();
+        let result = change(&mut state.ledger, Instant::now());
+        // The task also finishes when the runtime that it was started on shuts down.
+        let is_stopped = state
+            .rebalancer
+            .as_ref()
+            .is_none_or(JoinHandle::is_finished);
+        if is_stopped && state.ledger.needs_rebalancing() {
+            state.rebalancer = Some(tokio::spawn(self.clone().rebalance()));
+        }
+        result
+    }
+
+    async fn rebalance(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(REBALANCE_INTERVAL).await;
+            let mut state = self.lock();
+            state.ledger.rebalance(Instant::now());
+            if !state.ledger.needs_rebalancing() {
+                state.rebalancer = None;
+                return;
+            }
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// One request's share of the budget, returned when dropped.
+/// A request's share of the budget while its body arrives. It is returned when dropped.
+pub(crate) struct Meter<'a> {
+    budget: &'a Arc<Budget>,
+    headers: &'a HeaderMap,
+    declared: Option<usize>,
+    /// `None` until the request has to wait for something, which most never do.
+    entry: Option<(UploadId, Arc<Notify>)>,
+}
+
+impl<'a> Meter<'a> {
+    pub(super) fn new(
+        budget: &'a Arc<Budget>,
+        headers: &'a HeaderMap,
+        declared: Option<usize>,
+    ) -> Self {
+        Self {
+            budget,
+            headers,
+            declared,
+            entry: None,
+        }
+    }
+
+    /// Awaits `future`, unless the request is evicted first.
+    pub(crate) async fn wait_for<F: Future>(&mut self, future: F) -> Result<F::Output, Refusal> {
+        let mut future = pin!(future);
+        if let Some(output) = future.as_mut().now_or_never() {
+            return Ok(output);
+        }
+        let (id, changed) = self.enter();
+        while self.status(id) != Status::Evicted {
+            tokio::select! {
+                biased;
+                output = &mut future => return Ok(output),
+                () = changed.notified() => {}
+            }
+        }
+        Err(Refusal::STALLED)
+    }
+
+    /// Counts a small body that has arrived whole. Returns `None` if it must wait for memory like
+    /// any other.
+    pub(super) fn admit_whole(&mut self, bytes: usize) -> Option<Reservation> {
+        let holding = self.budget.lock().ledger.admit_whole(bytes)?;
+        Some(self.reservation(holding))
+    }
+
+    /// Counts a frame, and waits until there is memory to read on.
+    pub(super) async fn count(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let (id, changed) = self.enter();
+        let mut status = self
+            .budget
+            .update(|ledger, now| ledger.receive(id, bytes, now));
+        while status == Status::Paused {
+            changed.notified().await;
+            status = self.status(id);
+        }
+        match status {
+            Status::Evicted => Err(Refusal::NO_MEMORY),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the upload with a body of `bytes`.
+    pub(super) fn finish(&mut self, bytes: usize) -> Reservation {
+        let (id, _) = self.enter();
+        let holding = self.budget.lock().ledger.finish(id, bytes);
+        self.entry = None;
+        self.reservation(holding)
+    }
+
+    fn enter(&mut self) -> (UploadId, Arc<Notify>) {
+        let entry = self.entry.get_or_insert_with(|| {
+            let header_bytes = self
+                .headers
+                .iter()
+                .map(|(name, value)| name.as_str().len() + value.len() + HEADER_COST)
+                .sum();
+            self.budget.update(|ledger, now| {
+                ledger.begin(Upload::new(header_bytes, self.declared, now), now)
+            })
+        });
+        entry.clone()
+    }
+
+    fn status(&self, id: UploadId) -> Status {
+        self.budget.lock().ledger.status(id)
+    }
+
+    fn reservation(&self, holding: Holding) -> Reservation {
+        Reservation {
+            budget: self.budget.clone(),
+            holding,
+        }
+    }
+}
+
+impl Drop for Meter<'_> {
+    fn drop(&mut self) {
+        if let Some((id, _)) = self.entry {
+            self.budget.lock().ledger.remove(id);
+        }
+    }
+}
+
+/// A complete body's share of the budget. It is returned when dropped.
 pub(crate) struct Reservation {
     budget: Arc<Budget>,
-    held: usize,
-    overflow_lane: Option<OwnedSemaphorePermit>,
+    holding: Holding,
 }
 
 impl Reservation {
-    pub(super) fn new(budget: Arc<Budget>) -> Self {
-        Self {
-            budget,
-            held: 0,
-            overflow_lane: None,
-        }
-    }
-
-    /// Takes `bytes` more, if they are free for a body of this class.
-    pub(super) fn try_grow(&mut self, bytes: usize, is_large: bool) -> bool {
-        if self.overflow_lane.is_some() {
-            return true;
-        }
-        let ceiling = if is_large {
-            self.budget.shared / 4 * 3
-        } else {
-            self.budget.shared
-        };
-        let take = |used: usize| used.checked_add(bytes).filter(|&total| total <= ceiling);
-        self.budget
-            .used
-            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, take)
-            .map(|_| self.held += bytes)
-            .is_ok()
-    }
-
-    /// Waits until they are free, or until it is this body's turn in the overflow lane.
-    pub(super) async fn grow(&mut self, bytes: usize, is_large: bool) {
-        let budget = self.budget.clone();
-        let mut turn = pin!(budget.overflow_lane.clone().acquire_owned());
-        loop {
-            let freed = budget.freed.notified();
-            if self.try_grow(bytes, is_large) {
-                return;
-            }
-            tokio::select! {
-                () = freed => {}
-                lane = &mut turn => return self.overflow_lane = lane.ok(),
-            }
-        }
-    }
-
-    /// Counts bytes that are in memory already and that waiting would not free.
-    pub(crate) fn charge(&mut self, bytes: usize) {
-        if self.overflow_lane.is_none() {
-            self.budget.used.fetch_add(bytes, Ordering::SeqCst);
-            self.held += bytes;
-        }
+    /// Counts more bytes that are in memory already.
+    pub(crate) fn extend(&mut self, bytes: usize) {
+        self.budget.lock().ledger.extend(&mut self.holding, bytes);
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if self.held > 0 {
-            self.budget.used.fetch_sub(self.held, Ordering::SeqCst);
-            self.budget.freed.notify_waiters();
-        }
+        self.budget.lock().ledger.release(self.holding);
     }
 }

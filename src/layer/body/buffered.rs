@@ -13,16 +13,16 @@ use http_body::{Body, Frame, SizeHint};
 pub struct Buffered(Bytes);
 
 impl Buffered {
-    /// The bytes, without a copy.
+    /// Returns the bytes without copying them.
     pub fn into_bytes(self) -> Bytes {
         self.0
     }
 
-    /// The request for the inner service.
+    /// Builds the request for the inner service.
     pub(crate) fn request(head: Parts, bytes: Bytes) -> Request<Self> {
         #[cfg_attr(not(feature = "axum"), expect(unused_mut))]
         let mut request = Request::from_parts(head, Self(bytes));
-        // axum's extractors would refuse above 2 MiB what our own limit has admitted.
+        // axum's extractors have a 2 MiB limit of their own, and ours has been applied already.
         #[cfg(feature = "axum")]
         axum::extract::DefaultBodyLimit::disable().apply(&mut request);
         request
@@ -43,8 +43,10 @@ impl Body for Buffered {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let bytes = std::mem::take(&mut self.0);
-        Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(bytes))))
+        if self.0.is_empty() {
+            return Poll::Ready(None);
+        }
+        Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.0)))))
     }
 
     fn is_end_stream(&self) -> bool {

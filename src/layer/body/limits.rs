@@ -10,7 +10,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// 25 MiB (GitHub's own cap), 30 seconds (Enterprise Server waits that long) and 256 MiB.
+    /// Creates the default limits.
     pub fn new() -> Self {
         Self {
             max_size: 25 << 20,
@@ -19,28 +19,31 @@ impl Limits {
         }
     }
 
-    /// The most bytes in one body. A form may be three times as long, which is its worst encoding.
-    pub fn max_size(self, bytes: usize) -> Self {
-        Self {
-            max_size: bytes,
-            ..self
-        }
-    }
-
-    /// The time for the whole body, not for each frame.
-    pub fn deadline(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
-    }
-
-    /// The memory for the bodies of all requests together.
+    /// Sets the largest body. The default is 25 MiB, which covers GitHub's own limit.
     ///
-    /// Bodies under 256 KiB never wait behind larger ones. One body at a time may always finish, so
-    /// a budget under six times [`max_size`](Self::max_size) can be exceeded by that one body.
-    pub fn memory(self, bytes: usize) -> Self {
-        Self {
-            memory: bytes,
-            ..self
-        }
+    /// A form may be three times as long, since URL encoding can turn each byte into three.
+    pub fn max_size(mut self, bytes: usize) -> Self {
+        self.max_size = bytes;
+        self
+    }
+
+    /// Sets the time in which the whole body must arrive. The default is 30 seconds, which is how
+    /// long GitHub Enterprise Server waits.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Sets the memory for all requests together. The default is 256 MiB.
+    ///
+    /// When it runs short, uploads that have stalled are dropped to make room for the others.
+    /// Bodies under 256 KiB never wait behind larger ones.
+    ///
+    /// A flood can exceed the budget by 16 MiB. One body at a time may always finish, so a budget
+    /// under six times [`max_size`](Self::max_size) can also be exceeded by that body.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.memory = bytes;
+        self
     }
 
     pub(super) fn max_form_size(&self) -> usize {

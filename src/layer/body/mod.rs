@@ -1,6 +1,7 @@
-//! Buffers a request's body within a size cap, a deadline and a memory budget.
+//! Buffers a request's body within a size limit, a deadline and a memory budget.
 //!
-//! Verification does this itself, hashing as frames arrive. [`BodyLimitLayer`] is for other routes.
+//! The verification layer does this itself, so that it can hash frames as they arrive. Use
+//! [`BodyLimitLayer`] on other routes.
 //!
 //! ```
 //! use std::time::Duration;
@@ -12,13 +13,17 @@
 
 mod budget;
 mod buffered;
+mod discard;
 mod layer;
+mod ledger;
 mod limits;
 mod read;
+mod upload;
 
 pub(crate) use self::budget::Reservation;
 pub use self::buffered::Buffered;
+pub(crate) use self::discard::discard;
 pub use self::layer::{BodyLimit, BodyLimitLayer};
 pub use self::limits::Limits;
-pub(crate) use self::read::{BodyReader, Expected};
+pub(crate) use self::read::{BodyReader, Length};
 pub use crate::response::ResponseBody;

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::{Request, Response};
@@ -6,81 +7,99 @@ use tokio::sync::watch;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::detach::finish_even_if_dropped;
-use super::run::Settings;
-use crate::delivery::Delivery;
-use crate::delivery::ReplayGuard;
-use crate::layer::gate::with_delivery;
-use crate::response::{Reply, stage_service};
+use super::detach::RunToEnd;
+use super::run::Runner;
+use crate::delivery::{Delivery, ReplayGuard, check_receiver_name};
+use crate::error::ConfigError;
+use crate::response::{ResponseBody, ResponseFuture};
 use crate::store::{ReceiptStore, STORE_TIMEOUT, Terms};
 use crate::telemetry;
 
-/// Inline deduplication. It needs verification in front of it.
+/// Deduplicates deliveries that are handled inside their request. It must stand behind verification.
 ///
-/// When the sender hangs up, the handler still runs to its end and is recorded.
+/// If the sender hangs up, the handler still runs to its end and its result is recorded.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct DedupeLayer {
-    settings: Arc<Settings>,
-    /// Each run holds a receiver, so the channel is closed exactly when none is running.
+    runner: Arc<Runner>,
+    /// Each run holds a receiver, so the channel is closed exactly when nothing is running.
     runs: watch::Sender<()>,
 }
 
 impl DedupeLayer {
-    /// One name means one consumer: replicas of a service share it, and two services on one store must not.
+    /// Keeps receipts in `store`, under `name`.
+    ///
+    /// The replicas of one service must share a name. Different services on one store must not, or
+    /// each would take the other's deliveries for duplicates.
+    ///
+    /// # Panics
+    ///
+    /// Panics where [`try_new`](Self::try_new) returns an error.
+    #[track_caller]
     pub fn new(name: impl Into<String>, store: impl ReceiptStore) -> Self {
-        let settings = Settings {
-            name: name.into(),
+        match Self::try_new(name, store) {
+            Ok(layer) => layer,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Like [`new`](Self::new), for a name that comes from configuration.
+    ///
+    /// Returns an error if the name is blank or contains a control character.
+    pub fn try_new(name: impl Into<String>, store: impl ReceiptStore) -> Result<Self, ConfigError> {
+        let name = name.into();
+        check_receiver_name(&name)?;
+        let runner = Runner {
+            name,
             store: Arc::new(store),
             terms: Terms::default(),
             replay_guard: ReplayGuard::default(),
             store_timeout: STORE_TIMEOUT,
             handler_timeout: Duration::from_secs(600),
         };
-        Self {
-            settings: Arc::new(settings),
+        Ok(Self {
+            runner: Arc::new(runner),
             runs: watch::Sender::new(()),
-        }
+        })
     }
 
-    /// How long a crashed run blocks its redelivery. It is renewed while the handler runs. The default is 30 seconds.
-    pub fn lease(self, lease: Duration) -> Self {
-        self.with(|settings| settings.terms.lease = lease)
-    }
-
-    /// How long a completed receipt is remembered. The default is 30 days.
-    pub fn retention(self, retention: Duration) -> Self {
-        self.with(|settings| settings.terms.retention = retention)
-    }
-
-    /// When to cancel a handler and answer 500. The default is 10 minutes.
-    pub fn handler_timeout(self, timeout: Duration) -> Self {
-        self.with(|settings| settings.handler_timeout = timeout)
-    }
-
-    /// When to give up on a store call and answer 503. The default is 5 seconds.
-    pub fn store_timeout(self, timeout: Duration) -> Self {
-        self.with(|settings| settings.store_timeout = timeout)
-    }
-
-    /// Which deliveries are also recognised by their signed bytes.
-    pub fn replay_guard(self, guard: ReplayGuard) -> Self {
-        self.with(|settings| settings.replay_guard = guard)
-    }
-
-    /// Waits until no handler is running. Await it after the server has stopped: a run whose sender
-    /// hung up has no connection for the server to wait on.
-    pub async fn idle(&self) {
-        self.runs.closed().await;
-    }
-
-    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(Arc::make_mut(&mut self.settings));
+    /// Sets how long a run that crashed blocks its redelivery. The lease is renewed while the
+    /// handler runs. The default is 30 seconds.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        Arc::make_mut(&mut self.runner).terms.lease = lease;
         self
     }
 
-    pub(crate) fn name(&self) -> &str {
-        &self.settings.name
+    /// Sets how long a completed delivery is remembered. The default is 30 days.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        Arc::make_mut(&mut self.runner).terms.retention = retention;
+        self
+    }
+
+    /// Sets when to cancel a handler and answer 500. The default is 10 minutes.
+    pub fn handler_timeout(mut self, timeout: Duration) -> Self {
+        Arc::make_mut(&mut self.runner).handler_timeout = timeout;
+        self
+    }
+
+    /// Sets when to give up on a store call and answer 503. The default is 5 seconds.
+    pub fn store_timeout(mut self, timeout: Duration) -> Self {
+        Arc::make_mut(&mut self.runner).store_timeout = timeout;
+        self
+    }
+
+    /// Sets which deliveries are recognised by their signed bytes as well as by their id.
+    pub fn replay_guard(mut self, guard: ReplayGuard) -> Self {
+        Arc::make_mut(&mut self.runner).replay_guard = guard;
+        self
+    }
+
+    /// Waits until no handler is running.
+    ///
+    /// Await this after the server has stopped. A server waits only for open connections, and a
+    /// handler whose sender has hung up has none.
+    pub async fn idle(&self) {
+        self.runs.closed().await;
     }
 
     pub(crate) fn run<S, B, R>(
@@ -88,23 +107,21 @@ impl DedupeLayer {
         delivery: Delivery,
         inner: S,
         request: Request<B>,
-    ) -> impl Future<Output = Result<Reply<R>, S::Error>> + use<S, B, R>
+    ) -> RunToEnd<R, S::Error>
     where
-        S: Service<Request<B>, Response = Response<R>, Future: Send, Error: Send> + Send + 'static,
+        S: Service<Request<B>, Response = Response<R>> + Send + 'static,
+        S::Future: Send,
+        S::Error: Send,
         B: Send + 'static,
         R: Send + 'static,
     {
-        let (settings, running, audited) = (
-            self.settings.clone(),
-            self.runs.subscribe(),
-            delivery.clone(),
-        );
-        let run = async move {
-            let _running = running;
-            settings.run(&delivery, inner, request).await
-        };
-        finish_even_if_dropped(run, move |rest| async move {
-            drop(telemetry::Audit::start().observe(&audited, rest).await)
+        let runner = self.runner.clone();
+        // Both belong to the run and not to the request, which may be dropped first.
+        let running = self.runs.subscribe();
+        let memory = delivery.reservation();
+        RunToEnd::new(delivery.clone(), async move {
+            let _held_until_the_end = (running, memory);
+            runner.run(&delivery, inner, request).await
         })
     }
 }
@@ -127,6 +144,27 @@ pub struct Dedupe<S> {
     inner: S,
 }
 
-stage_service!(Dedupe passes the body on: |stage, request| {
-    with_delivery(request, |delivery, request| stage.layer.run(delivery, stage.inner.clone(), request))
-});
+impl<S, B, R> Service<Request<B>> for Dedupe<S>
+where
+    S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    B: Send + 'static,
+    R: Send + 'static,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<R, S::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let delivery = match Delivery::of(request.extensions()) {
+            Ok(delivery) => delivery,
+            Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal)),
+        };
+        ResponseFuture::running(self.layer.run(delivery, self.inner.clone(), request))
+    }
+}

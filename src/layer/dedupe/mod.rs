@@ -1,4 +1,5 @@
-//! Runs each delivery's handler inside its request, at most one at a time, and never again once it has answered 2xx.
+//! Runs a delivery's handler inside its request: never twice at once, and never again after it
+//! has answered with a 2xx.
 //!
 //! ```
 //! use std::time::Duration;

@@ -1,4 +1,4 @@
-//! One inline run: claim, handle while renewing, record.
+//! One inline run: claim the delivery, handle it while renewing the lease, and record the result.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -7,20 +7,18 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::{Request, Response};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tower_service::Service;
 use tracing::Instrument;
 
-use crate::delivery::ReplayGuard;
-use crate::delivery::{Attempt, Delivery};
-use crate::response::Refusal;
-use crate::response::{Reply, pass_on};
-use crate::runtime::{renewal_period, within};
-use crate::store::{Claim, Lease, ReceiptStore, StoreError, Terms, timed};
+use crate::delivery::{Attempt, Delivery, ReplayGuard};
+use crate::response::{Refusal, Reply, call_inner};
+use crate::runtime::renewal_period;
+use crate::store::{Claim, Lease, ReceiptStore, Terms, timed};
 use crate::telemetry;
 
 #[derive(Clone)]
-pub(super) struct Settings {
+pub(super) struct Runner {
     pub(super) name: String,
     pub(super) store: Arc<dyn ReceiptStore>,
     pub(super) terms: Terms,
@@ -29,10 +27,12 @@ pub(super) struct Settings {
     pub(super) handler_timeout: Duration,
 }
 
-/// How long a completion is retried after the sender has had its reply.
+/// How long a completion is still retried after the sender has had its reply.
 const LATE_COMPLETION: Duration = Duration::from_secs(600);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(25);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(2);
 
-impl Settings {
+impl Runner {
     pub(super) async fn run<S, B, R>(
         self: &Arc<Self>,
         delivery: &Delivery,
@@ -44,118 +44,102 @@ impl Settings {
     {
         let lease = match self.claim(delivery).await {
             Ok(lease) => lease,
-            Err(refusal) => return Ok(refusal.reply()),
-        };
-        let handler = within(
-            self.handler_timeout,
-            AssertUnwindSafe(pass_on(inner, request)).catch_unwind(),
-        );
-        let result = tokio::select! {
-            biased;
-            handled = handler => match handled {
-                Some(Ok(result)) => result,
-                Some(Err(_panic)) => Ok(Refusal::PANICKED.reply()),
-                None => Ok(Refusal::HANDLER_TIMEOUT.reply()),
-            },
-            // Boxed on first use: most handlers never need it, and it would weigh on every request's future.
-            () = async { Box::pin(self.renew_until_refused(lease)).await } => return Ok(Refusal::LEASE_LOST.reply()),
+            Err(refusal) => return Ok(refusal.response()),
         };
 
-        if !result
-            .as_ref()
-            .is_ok_and(|response| response.status().is_success())
-        {
-            // If this is lost too, the lease runs out by itself.
-            timed(self.store_timeout, self.store.fail(lease))
-                .await
-                .inspect_err(StoreError::report)
-                .ok();
-            return result;
-        }
-        match timed(
-            self.store_timeout / 2,
-            self.store.complete(lease, self.terms),
-        )
-        .await
-        {
-            Ok(true) => {}
-            Ok(false) => return Ok(Refusal::LEASE_LOST.reply()),
-            Err(error) => Box::pin(self.complete_despite(error, lease, delivery)).await,
+        let handler = AssertUnwindSafe(call_inner(inner, request)).catch_unwind();
+        let result = tokio::select! {
+            biased;
+            handled = timeout(self.handler_timeout, handler) => match handled {
+                Ok(Ok(result)) => result,
+                Ok(Err(_panic)) => Ok(Refusal::PANICKED.response()),
+                Err(_elapsed) => Ok(Refusal::HANDLER_TIMEOUT.response()),
+            },
+            () = self.renew_until_lost(lease) => return Ok(Refusal::LEASE_LOST.response()),
+        };
+
+        let has_succeeded = matches!(&result, Ok(response) if response.status().is_success());
+        if !has_succeeded {
+            self.fail(lease).await;
+        } else if let Err(refusal) = self.complete(lease, delivery).await {
+            return Ok(refusal.response());
         }
         result
     }
 
     async fn claim(&self, delivery: &Delivery) -> Result<Lease, Refusal> {
-        let claim = self
-            .store
-            .claim(self.replay_guard.receipt(&self.name, delivery), self.terms);
-        match timed(self.store_timeout, claim)
-            .await
-            .map_err(Refusal::store_down)?
-        {
-            Claim::Granted { lease, attempt } => {
+        let receipt = self.replay_guard.receipt(&self.name, delivery);
+        match timed(self.store_timeout, self.store.claim(receipt, self.terms)).await {
+            Ok(Claim::Granted { lease, attempt }) => {
                 delivery.facts().attempt.get_or_init(|| Attempt {
                     number: attempt,
                     ticket: None,
                 });
                 Ok(lease)
             }
-            Claim::InProgress => Err(Refusal::IN_PROGRESS),
-            Claim::Duplicate => Err(Refusal::DUPLICATE),
-            Claim::Replay => Err(Refusal::REPLAY),
+            Ok(Claim::InProgress) => Err(Refusal::IN_PROGRESS),
+            Ok(Claim::Duplicate) => Err(Refusal::DUPLICATE),
+            Ok(Claim::Replay) => Err(Refusal::REPLAY),
+            Err(error) => Err(Refusal::store_down(error)),
         }
     }
 
-    /// An outage does not end this: nobody would retry a cancelled inline handler.
-    async fn renew_until_refused(&self, lease: Lease) {
+    /// A store outage does not end this, since nobody would retry a cancelled inline handler.
+    async fn renew_until_lost(&self, lease: Lease) {
         loop {
             sleep(renewal_period(self.terms.lease)).await;
-            if let Ok(false) = timed(self.store_timeout, self.store.renew(lease, self.terms))
-                .await
-                .inspect_err(StoreError::report)
-            {
-                return;
+            match timed(self.store_timeout, self.store.renew(lease, self.terms)).await {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(error) => error.report(),
             }
         }
     }
 
-    /// The work is done, so the sender gets the handler's reply whatever the store says.
-    async fn complete_despite(
-        self: &Arc<Self>,
-        error: StoreError,
-        lease: Lease,
-        delivery: &Delivery,
-    ) {
-        error.report();
-        if within(self.store_timeout / 2, self.retry_completion(lease))
-            .await
-            .is_none()
-        {
-            telemetry::unrecorded(delivery);
-            let settings = self.clone();
-            tokio::spawn(
-                async move { within(LATE_COMPLETION, settings.retry_completion(lease)).await }
-                    .in_current_span(),
-            );
+    async fn fail(&self, lease: Lease) {
+        // If the store misses this, the lease runs out by itself.
+        if let Err(error) = timed(self.store_timeout, self.store.fail(lease)).await {
+            error.report();
         }
     }
 
-    /// A refusal ends it too: an earlier try may have landed and only its answer been lost.
+    /// The work is done, so the sender gets the handler's reply even if the store is down.
+    async fn complete(self: &Arc<Self>, lease: Lease, delivery: &Delivery) -> Result<(), Refusal> {
+        // Half of the time is for the first try, and half for the retries.
+        let half = self.store_timeout / 2;
+        match timed(half, self.store.complete(lease, self.terms)).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => return Err(Refusal::LEASE_LOST),
+            Err(error) => error.report(),
+        }
+        if timeout(half, self.retry_completion(lease)).await.is_err() {
+            telemetry::unrecorded(delivery);
+            let runner = self.clone();
+            let late =
+                async move { timeout(LATE_COMPLETION, runner.retry_completion(lease)).await };
+            tokio::spawn(late.in_current_span());
+        }
+        Ok(())
+    }
+
+    /// Any answer ends this. A refusal may mean that an earlier try was recorded and only its
+    /// answer was lost.
     async fn retry_completion(&self, lease: Lease) {
-        let mut pause = Duration::from_millis(25);
-        while timed(self.store_timeout, self.store.complete(lease, self.terms))
-            .await
-            .is_err()
-        {
-            sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_secs(2));
+        let mut delay = FIRST_RETRY_DELAY;
+        loop {
+            let completion = self.store.complete(lease, self.terms);
+            if timed(self.store_timeout, completion).await.is_ok() {
+                return;
+            }
+            sleep(delay).await;
+            delay = (delay * 2).min(LONGEST_RETRY_DELAY);
         }
     }
 }
 
-impl fmt::Debug for Settings {
+impl fmt::Debug for Runner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings")
+        f.debug_struct("Runner")
             .field("name", &self.name)
             .field("terms", &self.terms)
             .finish_non_exhaustive()

@@ -1,37 +1,48 @@
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
 use tower_layer::Layer;
+use tower_service::Service;
 
 use super::tenant::Tenants;
-use super::verifier::{Verified, Verifier};
-use crate::body::{BodyReader, Buffered, Limits};
+use super::verifier::{Verifier, refuse_unread};
+use crate::body::{Buffered, Limits};
 use crate::error::ConfigError;
 use crate::provider::Provider;
-use crate::response::{ResponseFuture, pass_on, stage_service};
-use crate::telemetry::{self, Audit};
+use crate::response::{ResponseBody, ResponseFuture, call_inner};
 
-/// Reads a bounded body, verifies its signature, and adds a [`Delivery`](crate::Delivery) to the request.
+/// Reads a bounded body, verifies its signature, and adds a [`Delivery`](crate::Delivery) to the
+/// request.
 ///
-/// It opens the delivery's span and enforces a tenant's own policy. The inner service gets JSON even
-/// when a form arrived.
+/// It also opens the delivery's span, writes its audit event, and enforces its tenant's policy.
+/// The inner service gets JSON, even when a form arrived.
 #[derive(Debug, Clone)]
-pub struct VerifyLayer(Arc<Verifier>);
+pub struct VerifyLayer {
+    verifier: Arc<Verifier>,
+}
 
 impl VerifyLayer {
-    /// Takes [`Secrets`](crate::Secrets) or a [`Tenants`] lookup. Fails for a secret that the sender cannot have issued.
+    /// Verifies with [`Secrets`](crate::Secrets) or with a [`Tenants`] lookup.
+    ///
+    /// Returns an error if a secret is not in the form that this sender issues.
     pub fn new(provider: Provider, secrets: impl Into<Tenants>) -> Result<Self, ConfigError> {
-        Ok(Self(Arc::new(Verifier::new(
-            provider,
-            secrets.into(),
-            Limits::new(),
-        )?)))
+        Ok(Self {
+            verifier: Arc::new(Verifier::new(provider, secrets.into())?),
+        })
     }
 
-    /// Replaces the default limits.
+    /// Replaces the default limits on bodies.
     #[must_use]
     pub fn limits(mut self, limits: Limits) -> Self {
-        Arc::make_mut(&mut self.0).reader = BodyReader::new(limits);
+        Arc::make_mut(&mut self.verifier).set_limits(limits);
         self
+    }
+
+    pub(crate) fn verifier(&self) -> &Arc<Verifier> {
+        &self.verifier
     }
 }
 
@@ -40,7 +51,7 @@ impl<S> Layer<S> for VerifyLayer {
 
     fn layer(&self, inner: S) -> Verify<S> {
         Verify {
-            verifier: self.0.clone(),
+            verifier: self.verifier.clone(),
             inner,
         }
     }
@@ -53,23 +64,30 @@ pub struct Verify<S> {
     inner: S,
 }
 
-stage_service!(Verify reads the body into Buffered: |stage, request| {
-    let plausible = match stage.verifier.check_head(&request) {
-        Ok(plausible) => plausible,
-        Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal)),
-    };
-    let Verify { verifier, inner } = stage.clone();
-    ResponseFuture::running(async move {
-        let audit = Audit::start();
-        let Verified { delivery, request, tenant_policy, memory: _memory } = match verifier.verify(request, plausible).await {
-            Ok(verified) => verified,
-            Err(refusal) => return Ok(telemetry::unverified(refusal).bare_reply()),
+impl<S, B, R> Service<Request<B>> for Verify<S>
+where
+    S: Service<Request<Buffered>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    B: Body<Data = Bytes> + Send + 'static,
+    R: Send + 'static,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<R, S::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let head = match self.verifier.check_head(&request) {
+            Ok(head) => head,
+            Err(refusal) => return refuse_unread(request, refusal),
         };
-        audit.observe(&delivery, async {
-            if let Some(policy) = tenant_policy && let Err(refusal) = policy.check(&delivery).await {
-                return Ok(refusal.reply_to(&delivery));
-            }
-            pass_on(inner, request).await
-        }).await
-    })
-});
+        let inner = self.inner.clone();
+        self.verifier.run(request, head, |_delivery, request| {
+            call_inner(inner, request)
+        })
+    }
+}

@@ -4,7 +4,8 @@
 //! use tower_webhook::verify::VerifyLayer;
 //! use tower_webhook::{Provider, Secrets};
 //!
-//! let layers = tower::ServiceBuilder::new().layer(VerifyLayer::new(Provider::github(), Secrets::new("a secret")?)?);
+//! let verify = VerifyLayer::new(Provider::github(), Secrets::new("a secret")?)?;
+//! let layers = tower::ServiceBuilder::new().layer(verify);
 //! # Ok::<(), tower_webhook::ConfigError>(())
 //! ```
 
@@ -16,4 +17,4 @@ mod verifier;
 pub use self::layer::{Verify, VerifyLayer};
 pub use self::proof::{verify, verify_signature};
 pub use self::tenant::{Hook, Tenant, Tenants};
-pub(crate) use self::verifier::{Verified, Verifier};
+pub(crate) use self::verifier::refuse_unread;

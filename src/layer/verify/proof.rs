@@ -1,9 +1,9 @@
-//! From a claimed signature and bytes to a `Delivery`, with no I/O.
+//! Turns a claimed signature and a body into a `Delivery`. It does no I/O.
 
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use subtle::{Choice, ConstantTimeEq};
 
 use super::tenant::Tenant;
@@ -11,6 +11,9 @@ use crate::delivery::{Delivery, Facts};
 use crate::provider::secrets::{Secret, Secrets};
 use crate::provider::{Covers, Key, Mac, Provider, Signature};
 use crate::response::Refusal;
+
+/// Headers are not signed, so a longer value is not kept.
+const LONGEST_KEPT_HEADER: usize = 256;
 
 /// Verifies a request that you have buffered yourself.
 ///
@@ -20,7 +23,9 @@ use crate::response::Refusal;
 /// use tower_webhook::{Provider, Secrets};
 ///
 /// let secrets = Secrets::new("a secret")?;
-/// let (head, body) = TestDelivery::new("issues", r#"{"action":"opened"}"#).signed(&secrets).into_parts();
+/// let request = TestDelivery::new("issues", r#"{"action":"opened"}"#).signed(&secrets);
+/// let (head, body) = request.into_parts();
+///
 /// let delivery = verify(&Provider::github(), &secrets, &head.headers, body.into_bytes())?;
 /// assert_eq!(delivery.action(), Some("opened"));
 /// # Ok::<(), tower_webhook::BoxError>(())
@@ -31,32 +36,27 @@ pub fn verify(
     headers: &HeaderMap,
     body: impl Into<Bytes>,
 ) -> Result<Delivery, Refusal> {
-    let signature = provider.signature(headers)?;
-    Proof {
-        provider: provider.clone(),
-        tenant: Tenant::unnamed(secrets.clone()),
-        signature,
-        streamed: None,
-    }
-    .conclude(headers, body.into())
+    let body = body.into();
+    let tenant = Tenant::unnamed(secrets.clone());
+    let mut proof = Proof::begin(provider.clone(), tenant, provider.signature(headers)?)?;
+    proof.update(&body);
+    proof.finish(headers, body)
 }
 
-/// Checks the signature alone, whatever the body holds, and returns the label of the secret that matched.
+/// Checks only the signature, whatever the body holds. Returns the label of the secret that matched.
 pub fn verify_signature<'a>(
     provider: &Provider,
     secrets: &'a Secrets,
     headers: &HeaderMap,
     body: impl Into<Bytes>,
 ) -> Result<&'a str, Refusal> {
-    let (signature, body) = (provider.signature(headers)?, body.into());
-    let covered = if signature.covers == Covers::DecodedBody {
-        provider.scheme().decode(&body)
-    } else {
-        body
+    let signature = provider.signature(headers)?;
+    let signed_bytes = match signature.covers {
+        Covers::Body => body.into(),
+        Covers::DecodedBody => provider.scheme().decode(&body.into()),
     };
-    Ok(&find_signer(provider, secrets, &signature, None, &covered)?
-        .0
-        .label)
+    let signer = find_signer(provider, secrets, &signature, None, &signed_bytes)?;
+    Ok(&signer.secret.label)
 }
 
 /// A verification in progress.
@@ -64,8 +64,8 @@ pub(super) struct Proof {
     provider: Provider,
     tenant: Tenant,
     signature: Signature,
-    /// The first secret's hash of the frames so far. The others cost nothing unless it fails to match.
-    streamed: Option<Key>,
+    /// The first secret's hash of the frames so far. The others are tried only if it does not match.
+    first_hash: Option<Key>,
 }
 
 impl Proof {
@@ -74,103 +74,117 @@ impl Proof {
         tenant: Tenant,
         signature: Signature,
     ) -> Result<Self, Refusal> {
+        let mut first_hash = None;
         if signature.macs.is_empty() {
-            // A wrong token needs no body to be refused.
+            // There is only a token, and a wrong one can be refused without the body.
             find_signer(&provider, &tenant.secrets, &signature, None, &[])?;
+        } else if signature.covers == Covers::Body
+            && let Ok(mut key) = provider.scheme().key(tenant.secrets.first().expose())
+        {
+            key.update(signature.prefix.as_bytes());
+            first_hash = Some(key);
         }
-        let mut streamed = provider
-            .scheme()
-            .key(tenant.secrets.first().expose())
-            .ok()
-            .filter(|_| signature.covers == Covers::Body && !signature.macs.is_empty());
-        streamed
-            .iter_mut()
-            .for_each(|key| key.update(signature.prefix.as_bytes()));
         Ok(Self {
             provider,
             tenant,
             signature,
-            streamed,
+            first_hash,
         })
     }
 
     pub(super) fn update(&mut self, frame: &[u8]) {
-        self.streamed.iter_mut().for_each(|key| key.update(frame));
+        if let Some(hash) = &mut self.first_hash {
+            hash.update(frame);
+        }
     }
 
-    pub(super) fn conclude(self, headers: &HeaderMap, body: Bytes) -> Result<Delivery, Refusal> {
-        let Self {
-            provider,
-            tenant,
-            signature,
-            streamed,
-        } = self;
-        let scheme = provider.scheme();
-        // Unless the sender signs the decoded form, nothing is decoded or parsed before it is proven.
-        let decoded = (signature.covers == Covers::DecodedBody).then(|| scheme.decode(&body));
-        let (secret, mac) = find_signer(
-            &provider,
-            &tenant.secrets,
-            &signature,
-            streamed,
+    /// `body` is all the frames that were given to [`update`](Self::update).
+    pub(super) fn finish(self, headers: &HeaderMap, body: Bytes) -> Result<Delivery, Refusal> {
+        let scheme = self.provider.scheme();
+        // Unless the sender signs the decoded form, nothing is decoded before it is verified.
+        let decoded = match self.signature.covers {
+            Covers::Body => None,
+            Covers::DecodedBody => Some(scheme.decode(&body)),
+        };
+        let signer = find_signer(
+            &self.provider,
+            &self.tenant.secrets,
+            &self.signature,
+            self.first_hash,
             decoded.as_ref().unwrap_or(&body),
         )?;
 
         let payload = Provider::parse_payload(decoded.unwrap_or_else(|| scheme.decode(&body)))?;
         let description = scheme.describe(headers, &payload)?;
-        let kept = scheme
-            .kept_headers()
-            .iter()
-            .filter_map(|name| Some((name.clone(), headers.get(name)?.clone())));
         Ok(Delivery::new(Facts {
-            replay_mac: mac.filter(|_| !description.id_is_signed),
+            replay_mac: signer.mac.filter(|_| !description.id_is_signed),
             description,
             signed_body: body,
             payload,
-            headers: kept.filter(|(_, value)| value.len() <= 256).collect(),
-            secret_label: secret.label.clone(),
-            tenant: tenant.name,
-            received_at: provider.now(),
+            headers: kept_headers(scheme.kept_headers(), headers),
+            secret_label: signer.secret.label.clone(),
+            tenant: self.tenant.name,
+            received_at: self.provider.now(),
             request_id: fastrand::u64(..),
             attempt: OnceLock::new(),
             notes: Default::default(),
-            provider,
+            provider: self.provider,
         }))
     }
 }
 
-/// The secret that the request proves, and the MAC if it was proved by one rather than by a token.
+/// The secret that a request has shown it knows.
+struct Signer<'a> {
+    secret: &'a Secret,
+    /// `None` if the request showed the secret itself, as a token.
+    mac: Option<Mac>,
+}
+
 fn find_signer<'a>(
     provider: &Provider,
     secrets: &'a Secrets,
     signature: &Signature,
-    mut first_streamed: Option<Key>,
-    covered: &[u8],
-) -> Result<(&'a Secret, Option<Mac>), Refusal> {
-    let signed_by = |secret: &'a Secret| {
-        if signature
-            .token
-            .is_some_and(|shown| shown.ct_eq(&Key::of_token(secret.expose())).into())
+    mut first_hash: Option<Key>,
+    signed_bytes: &[u8],
+) -> Result<Signer<'a>, Refusal> {
+    for secret in secrets.iter() {
+        if let Some(token) = signature.token
+            && bool::from(token.ct_eq(&Key::of_token(secret.expose())))
         {
-            return Some((secret, None));
+            return Ok(Signer { secret, mac: None });
         }
-        signature.macs.first()?;
-        let mac = match first_streamed.take() {
-            Some(key) => key.finish(),
-            None => provider
-                .scheme()
-                .key(secret.expose())
-                .ok()?
-                .mac(&signature.prefix, covered),
+        if signature.macs.is_empty() {
+            continue;
+        }
+        let mac = if let Some(hash) = first_hash.take() {
+            hash.finish()
+        } else if let Ok(key) = provider.scheme().key(secret.expose()) {
+            key.mac(&signature.prefix, signed_bytes)
+        } else {
+            continue;
         };
-        let matches = signature
-            .macs
-            .iter()
-            .fold(Choice::from(0), |any, claimed| any | claimed.ct_eq(&mac));
-        bool::from(matches).then_some((secret, Some(mac)))
-    };
-    secrets
-        .iter()
-        .find_map(signed_by)
-        .ok_or(Refusal::WRONG_SIGNATURE)
+        let mut matches = Choice::from(0);
+        for claimed in &signature.macs {
+            matches |= claimed.ct_eq(&mac);
+        }
+        if matches.into() {
+            return Ok(Signer {
+                secret,
+                mac: Some(mac),
+            });
+        }
+    }
+    Err(Refusal::WRONG_SIGNATURE)
+}
+
+fn kept_headers(names: &[HeaderName], headers: &HeaderMap) -> Vec<(HeaderName, HeaderValue)> {
+    let mut kept = Vec::new();
+    for name in names {
+        if let Some(value) = headers.get(name)
+            && value.len() <= LONGEST_KEPT_HEADER
+        {
+            kept.push((name.clone(), value.clone()));
+        }
+    }
+    kept
 }

@@ -5,29 +5,32 @@ use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{HeaderMap, Uri};
 
-use crate::authorize::policy::{Policy, look_up};
+use crate::authorize::policy::Policy;
 use crate::error::BoxError;
+use crate::layer::lookup::look_up;
 use crate::provider::secrets::Secrets;
 use crate::response::Refusal;
 
-/// Where secrets come from: fixed [`Secrets`] (which convert into this), or a lookup for each request.
+/// Where secrets come from. Fixed [`Secrets`] convert into this, or a lookup can find them for
+/// each request.
 ///
 /// ```
 /// use tower_webhook::verify::{Tenant, Tenants};
 /// use tower_webhook::{Policy, Secrets};
 ///
 /// let tenants = Tenants::lookup(|hook| async move {
-///     Ok(match hook.path() {
-///         "/hooks/acme" => Some(Tenant::new("acme", Secrets::new("acme's secret")?).policy(Policy::new().owners(["acme"]))),
-///         _ => None,
-///     })
+///     if hook.path() != "/hooks/acme" {
+///         return Ok(None);
+///     }
+///     let tenant = Tenant::new("acme", Secrets::new("acme's secret")?);
+///     Ok(Some(tenant.policy(Policy::new().owners(["acme"]))))
 /// });
 /// ```
 #[derive(Clone)]
-pub struct Tenants(pub(super) Source);
+pub struct Tenants(Source);
 
 #[derive(Clone)]
-pub(super) enum Source {
+enum Source {
     Fixed(Tenant),
     Lookup(Lookup),
 }
@@ -36,15 +39,23 @@ type Lookup =
     Arc<dyn Fn(Hook) -> BoxFuture<'static, Result<Option<Tenant>, BoxError>> + Send + Sync>;
 
 impl Tenants {
-    /// Finds the tenant of each request before its body is read, so secrets can change without a restart.
+    /// Finds the tenant of each request before its body is read. This also lets secrets change
+    /// without a restart.
     ///
     /// `Ok(None)` is answered like a wrong signature. An error, or no result within five seconds,
-    /// answers 503. Anyone can cause a lookup, so cache a costly one.
+    /// answers 503. Anyone can cause a lookup, so cache one that is costly.
     pub fn lookup<F>(lookup: impl Fn(Hook) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Option<Tenant>, BoxError>> + Send + 'static,
     {
         Self(Source::Lookup(Arc::new(move |hook| Box::pin(lookup(hook)))))
+    }
+
+    pub(super) fn fixed_secrets(&self) -> Option<&Secrets> {
+        match &self.0 {
+            Source::Fixed(tenant) => Some(&tenant.secrets),
+            Source::Lookup(_) => None,
+        }
     }
 
     pub(super) async fn find(&self, head: &Parts) -> Result<Tenant, Refusal> {
@@ -86,7 +97,8 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    /// The name is part of every receipt's key, so take it from your records rather than from the request.
+    /// Creates a tenant. Its name is part of every receipt's key, so take the name from your own
+    /// records and not from the request.
     pub fn new(name: &str, secrets: Secrets) -> Self {
         Self {
             name: Some(name.into()),
@@ -95,8 +107,10 @@ impl Tenant {
         }
     }
 
-    /// Holds this tenant to a policy as well as the receiver's. Without one, a tenant can sign a body
-    /// that names another tenant's repository.
+    /// Gives this tenant a policy of its own. Without one, a tenant can sign a body that names
+    /// another tenant's repository.
+    ///
+    /// It is checked right after the signature, before the event list and the receiver's policy.
     pub fn policy(self, policy: Policy) -> Self {
         Self {
             policy: Some(Arc::new(policy)),
@@ -113,19 +127,19 @@ impl Tenant {
     }
 }
 
-/// The head of a request that is not yet verified: good for choosing a secret and for nothing else.
+/// The head of a request that is not yet verified. Use it only to choose a secret.
 pub struct Hook {
     uri: Uri,
     headers: HeaderMap,
 }
 
 impl Hook {
-    /// The path, as the layer sees it.
+    /// Returns the path, as the layer sees it.
     pub fn path(&self) -> &str {
         self.uri.path()
     }
 
-    /// A header's text, such as that of `x-github-hook-id`.
+    /// Returns the text of a header, such as `x-github-hook-id`.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }

@@ -1,114 +1,198 @@
-//! Verification of a request as it arrives.
+//! Verifies a request as it arrives. Both the layer and the builder's stack run this.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::request::Parts;
 use http::{HeaderValue, Method, Request};
 use http_body::Body;
 
 use super::proof::Proof;
-use super::tenant::{Source, Tenants};
+use super::tenant::Tenants;
 use crate::authorize::policy::Policy;
-use crate::body::{BodyReader, Buffered, Expected, Limits, Reservation};
+use crate::body::{BodyReader, Buffered, Length, Limits, Reservation, discard};
 use crate::delivery::Delivery;
 use crate::error::ConfigError;
 use crate::provider::{Provider, Signature};
-use crate::response::Refusal;
+use crate::response::{Refusal, Reply, ResponseFuture};
 use crate::runtime::offload;
+use crate::telemetry::{self, Audit};
 
-const JSON: &str = "application/json";
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 #[derive(Debug, Clone)]
 pub(crate) struct Verifier {
     provider: Provider,
     tenants: Tenants,
-    pub(super) reader: BodyReader,
+    reader: BodyReader,
 }
 
-/// A request whose head gives no reason to refuse it.
-pub(crate) struct Plausible {
+/// What was read from the head of a request that gives no reason to refuse it.
+pub(crate) struct CheckedHead {
     signature: Signature,
-    expected: Expected,
+    length: Length,
+}
+
+/// A body that has arrived whole, and is not yet trusted.
+struct Received {
+    bytes: Bytes,
+    memory: Reservation,
+    proof: Proof,
+    tenant_policy: Option<Arc<Policy>>,
 }
 
 /// An authentic request.
-pub(crate) struct Verified {
-    pub(crate) delivery: Delivery,
+struct Verified {
+    delivery: Delivery,
     /// For the inner service: the JSON payload, with the delivery as an extension.
-    pub(crate) request: Request<Buffered>,
-    pub(crate) tenant_policy: Option<Arc<Policy>>,
-    /// Keep it until the inner service has answered.
-    pub(crate) memory: Reservation,
+    request: Request<Buffered>,
+    memory: Arc<Reservation>,
+    tenant_policy: Option<Arc<Policy>>,
 }
 
 impl Verifier {
-    pub(crate) fn new(
-        provider: Provider,
-        tenants: Tenants,
-        limits: Limits,
-    ) -> Result<Self, ConfigError> {
-        if let Source::Fixed(tenant) = &tenants.0 {
-            provider.check_secrets(&tenant.secrets)?;
+    pub(super) fn new(provider: Provider, tenants: Tenants) -> Result<Self, ConfigError> {
+        if let Some(secrets) = tenants.fixed_secrets() {
+            provider.check_secrets(secrets)?;
         }
         Ok(Self {
             provider,
             tenants,
-            reader: BodyReader::new(limits),
+            reader: BodyReader::new(Limits::new()),
         })
     }
 
-    /// Everything that can be judged before a byte of the body is read.
-    pub(crate) fn check_head(&self, request: &Request<impl Body>) -> Result<Plausible, Refusal> {
+    pub(super) fn set_limits(&mut self, limits: Limits) {
+        self.reader = BodyReader::new(limits);
+    }
+
+    /// Checks everything that needs no byte of the body and no lookup.
+    pub(crate) fn check_head(&self, request: &Request<impl Body>) -> Result<CheckedHead, Refusal> {
         if request.method() != Method::POST {
             return Err(Refusal::WRONG_METHOD);
         }
-        let signature = self.provider.signature(request.headers())?;
-        Ok(Plausible {
-            signature,
-            expected: self.reader.expect(request.headers(), request.body())?,
+        Ok(CheckedHead {
+            signature: self.provider.signature(request.headers())?,
+            length: self.reader.check_head(request.headers(), request.body())?,
         })
     }
 
-    pub(crate) async fn verify(
-        &self,
-        request: Request<impl Body<Data = Bytes>>,
-        plausible: Plausible,
-    ) -> Result<Verified, Refusal> {
-        let (mut head, body) = request.into_parts();
-        let mut tenant = self.tenants.find(&head).await?;
-        let tenant_policy = tenant.policy.take();
-        let mut proof = Proof::begin(self.provider.clone(), tenant, plausible.signature)?;
-        let (bytes, mut memory) = self
-            .reader
-            .read(body, plausible.expected, |frame| proof.update(frame))
-            .await?;
-
-        let headers = std::mem::take(&mut head.headers);
-        let delivery;
-        (delivery, head.headers) = offload(bytes.len(), move || {
-            (proof.conclude(&headers, bytes), headers)
+    /// Verifies the request, and only then calls `next`, within the delivery's span and audit.
+    pub(crate) fn run<B, R, E, F>(
+        self: &Arc<Self>,
+        request: Request<B>,
+        checked: CheckedHead,
+        next: impl FnOnce(Delivery, Request<Buffered>) -> F + Send + 'static,
+    ) -> ResponseFuture<R, E>
+    where
+        B: Body<Data = Bytes> + Send + 'static,
+        F: Future<Output = Result<Reply<R>, E>> + Send,
+    {
+        let verifier = self.clone();
+        ResponseFuture::running(async move {
+            let audit = Audit::start();
+            let Verified {
+                delivery,
+                request,
+                // The body stays counted until the inner service has answered.
+                memory: _memory,
+                tenant_policy,
+            } = match verifier.verify(request, checked).await {
+                Ok(verified) => verified,
+                Err(refusal) => return Ok(telemetry::unverified(refusal).unverified_response()),
+            };
+            let rest = async {
+                // A tenant can sign any body, so its policy is a part of verification. No later
+                // layer sees one tenant speak for another, whichever layers there are.
+                if let Some(policy) = tenant_policy
+                    && let Err(refusal) = policy.check(&delivery).await
+                {
+                    return Ok(refusal.response_to(&delivery));
+                }
+                next(delivery.clone(), request).await
+            };
+            audit.observe(&delivery, rest).await
         })
-        .await;
-        let delivery = delivery?;
+    }
 
-        if delivery.payload().as_ptr() != delivery.raw_body().as_ptr() {
-            memory.charge(delivery.payload().len());
-            head.headers.remove(TRANSFER_ENCODING);
-            head.headers
-                .insert(CONTENT_LENGTH, delivery.payload().len().into());
+    async fn verify<B>(
+        &self,
+        request: Request<B>,
+        checked: CheckedHead,
+    ) -> Result<Verified, Refusal>
+    where
+        B: Body<Data = Bytes> + Send + 'static,
+    {
+        let (head, body) = request.into_parts();
+        let mut body = Box::pin(body);
+        match self.receive(&head, body.as_mut(), checked).await {
+            Ok(received) => offload(received.bytes.len(), move || received.verify(head)).await,
+            Err(refusal) => {
+                discard(&head, body, refusal);
+                Err(refusal)
+            }
         }
-        // Even an insert that only replaces can make the map grow.
+    }
+
+    async fn receive(
+        &self,
+        head: &Parts,
+        body: Pin<&mut impl Body<Data = Bytes>>,
+        checked: CheckedHead,
+    ) -> Result<Received, Refusal> {
+        // A request that waits for a lookup takes memory too, and anyone can send one.
+        let mut meter = self.reader.meter(&head.headers, checked.length);
+        let mut tenant = meter.wait_for(self.tenants.find(head)).await??;
+        let tenant_policy = tenant.policy.take();
+
+        let mut proof = Proof::begin(self.provider.clone(), tenant, checked.signature)?;
+        let hash = |frame: &[u8]| proof.update(frame);
+        let (bytes, memory) = self.reader.read(body, checked.length, meter, hash).await?;
+        Ok(Received {
+            bytes,
+            memory,
+            proof,
+            tenant_policy,
+        })
+    }
+}
+
+impl Received {
+    fn verify(mut self, mut head: Parts) -> Result<Verified, Refusal> {
+        let delivery = self.proof.finish(&head.headers, self.bytes)?;
+        let payload = delivery.payload().clone();
+
+        let was_decoded = payload.as_ptr() != delivery.raw_body().as_ptr();
+        if was_decoded {
+            self.memory.extend(payload.len());
+            head.headers.remove(TRANSFER_ENCODING);
+            head.headers.insert(CONTENT_LENGTH, payload.len().into());
+        }
+        // An insert can make the map grow even when it only replaces a value.
         if !head.headers.get_all(CONTENT_TYPE).iter().eq([&JSON]) {
-            head.headers
-                .insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON) });
+            head.headers.insert(CONTENT_TYPE, JSON);
         }
         head.extensions.insert(delivery.clone());
+
+        let memory = Arc::new(self.memory);
+        delivery.set_reservation(&memory);
         Ok(Verified {
-            request: Buffered::request(head, delivery.payload().clone()),
             delivery,
-            tenant_policy,
+            request: Buffered::request(head, payload),
             memory,
+            tenant_policy: self.tenant_policy,
         })
     }
+}
+
+/// Refuses a request for what its head says.
+pub(crate) fn refuse_unread<R, E>(
+    request: Request<impl Body + Send + 'static>,
+    refusal: Refusal,
+) -> ResponseFuture<R, E> {
+    let (head, body) = request.into_parts();
+    discard(&head, body, refusal);
+    ResponseFuture::refused(telemetry::unverified(refusal))
 }

@@ -1,0 +1,120 @@
+//! What is known of a body that is still arriving: what it costs, and whether it keeps pace.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+/// Bodies of this size and more leave a part of the budget to smaller ones.
+pub(super) const LARGE: usize = 256 << 10;
+
+/// What an open request costs besides its headers and body: its task, and the server's stream.
+const REQUEST_COST: usize = 32 << 10;
+
+/// hyper reads at most about this much at a time.
+const LARGEST_SERVER_BUFFER: usize = 512 << 10;
+
+/// An upload counts as small until it has sent this much, whatever it declares. So one that only
+/// trickles is never paused, and is seen to stall.
+const FIRST_BYTES: usize = 16 << 10;
+
+/// An upload keeps pace if it would be whole within the time that GitHub waits.
+const PACE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub(super) struct Upload {
+    /// Wakes the upload's task when it is resumed or evicted.
+    pub(super) changed: Arc<Notify>,
+    /// Whether memory is left for it after what older uploads are likely to need.
+    pub(super) has_turn: bool,
+    header_bytes: usize,
+    declared: Option<usize>,
+    received: usize,
+    largest_frame: usize,
+    /// The latest time at which the bytes so far would have been on schedule.
+    on_pace_at: Instant,
+    paused_at: Option<Instant>,
+    earlier_pauses: Duration,
+}
+
+impl Upload {
+    pub(super) fn new(header_bytes: usize, declared: Option<usize>, now: Instant) -> Self {
+        Self {
+            changed: Arc::default(),
+            has_turn: true,
+            header_bytes,
+            declared,
+            received: 0,
+            largest_frame: 0,
+            on_pace_at: now,
+            paused_at: None,
+            earlier_pauses: Duration::ZERO,
+        }
+    }
+
+    /// The memory that it holds, including the two frames that the server may read ahead.
+    pub(super) fn held(&self) -> usize {
+        let read_ahead = 2 * self.largest_frame.min(LARGEST_SERVER_BUFFER);
+        REQUEST_COST + self.header_bytes + self.received + read_ahead
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.received >= FIRST_BYTES && self.size() >= LARGE
+    }
+
+    /// How much more it is expected to need. A declared length costs a forger nothing, so it is
+    /// believed only up to eight times what has arrived.
+    pub(super) fn likely_growth(&self) -> usize {
+        let believed = self.received.saturating_mul(8);
+        let expected = self.declared.map_or(believed, |size| size.min(believed));
+        expected.saturating_sub(self.received)
+    }
+
+    /// A sender can catch up with the pace but never get ahead, so a burst buys no time to stall.
+    pub(super) fn receive(&mut self, bytes: usize, now: Instant) {
+        self.received += bytes;
+        self.largest_frame = self.largest_frame.max(bytes);
+        let share = bytes as f64 / self.size().max(FIRST_BYTES) as f64;
+        self.on_pace_at = now.min(self.on_pace_at + PACE.mul_f64(share));
+    }
+
+    /// How far it has fallen behind the pace. A pause is not its fault, and does not count.
+    pub(super) fn lag(&self, now: Instant) -> Duration {
+        self.paused_at.unwrap_or(now) - self.on_pace_at
+    }
+
+    /// An upload that holds little gets more time, since evicting it would free little.
+    pub(super) fn has_stalled(&self, patience: Duration, now: Instant) -> bool {
+        let factor = (LARGE / self.held()).max(1);
+        self.lag(now) > patience * factor as u32
+    }
+
+    pub(super) fn pause(&mut self, now: Instant) {
+        self.paused_at = Some(now);
+    }
+
+    pub(super) fn resume(&mut self, now: Instant) {
+        if let Some(paused_at) = self.paused_at.take() {
+            self.on_pace_at += now - paused_at;
+            self.earlier_pauses += now - paused_at;
+            self.changed.notify_one();
+        }
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused_at.is_some()
+    }
+
+    /// While it is paused, the length of all its pauses together. Otherwise zero.
+    pub(super) fn time_paused(&self, now: Instant) -> Duration {
+        match self.paused_at {
+            Some(paused_at) => self.earlier_pauses + (now - paused_at),
+            None => Duration::ZERO,
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.received.max(self.declared.unwrap_or(0))
+    }
+}
