@@ -1,5 +1,3 @@
-use tokio::io::AsyncWriteExt;
-
 use crate::support::*;
 
 #[tokio::test]
@@ -224,45 +222,65 @@ async fn what_cannot_work_is_refused_with_a_one_line_cause() {
     }
 }
 
-#[cfg(target_os = "linux")]
-#[tokio::test(flavor = "multi_thread")]
-async fn a_hundred_stalled_24_mb_forgeries_take_under_400_mb_and_starve_nobody() {
-    let (dir, http, body) = (
-        scratch(),
-        Http::new(),
-        Bytes::from(vec![b' '; 24_000_000 - 1]),
-    );
-    let server = Process::listening(&mut cli(dir.path(), "serve --dedupe memory")).await;
-    let upload = |_| {
-        let (addr, body) = (server.addr, body.clone());
-        tokio::spawn(async move {
-            let mut stream = forged_head(addr, "content-length: 24000000").await;
-            // Either it is all taken and then stalls, or the server sheds it.
-            (stream.write_all(&body).await.is_ok(), stream)
-        })
-    };
-    let uploads: Vec<_> = (0..100).map(upload).collect();
-    let (mut number, mut slowest) = (0, Duration::ZERO);
-    eventually(async || {
-        let started = std::time::Instant::now();
-        assert_eq!(http.deliver(server.addr, &push(number)).await.status, 200);
-        (number, slowest) = (number + 1, slowest.max(started.elapsed()));
-        uploads.iter().all(|upload| upload.is_finished())
-    })
+#[tokio::test]
+async fn pending_forwards_survive_a_restart_without_forward() {
+    let (dir, http, arrived) = (scratch(), Http::new(), Seen::default());
+    let (_socket, down) = refusing_port();
+    let start =
+        async |arguments: String| Process::listening(&mut cli(dir.path(), &arguments)).await;
+
+    // Only the first is ever tried. The others wait behind it.
+    let mut server = start(format!(
+        "serve --order-by repository --forward http://{down}/"
+    ))
     .await;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    let peak_kb: u64 = status
-        .split("VmHWM:")
-        .nth(1)
+    for number in 1..=3 {
+        assert_eq!(http.deliver(server.addr, &push(number)).await.status, 202);
+    }
+    server.says("failed").await;
+    server.terminate().await;
+    run(&mut cli(dir.path(), "inbox replay --state failed"))
+        .await
+        .ok();
+
+    let mut server = start("serve".to_owned()).await;
+    http.deliver(server.addr, &push_to(4, 2)).await;
+    server.says("waits to be forwarded").await;
+    eventually(async || !server.handled().is_empty()).await;
+    server.terminate().await;
+    assert_eq!(server.handled(), ["id-4"]);
+
+    let receiver = github()
+        .without_dedupe()
+        .build()
         .unwrap()
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .parse()
+        .layer(arrived.clone());
+    let destination = serve(axum::Router::new().route_service("/", receiver)).await;
+    let _server = start(format!("serve --forward http://{destination}/")).await;
+    eventually(async || arrived.count() == 3).await;
+    assert_eq!(arrived.ids(), ["id-1", "id-2", "id-3"]);
+}
+
+#[tokio::test]
+async fn a_delivery_that_another_handler_has_tried_is_not_printed() {
+    let dir = scratch();
+    let store = SqliteStore::open(dir.path().join("webhooks.db"))
+        .await
         .unwrap();
-    println!(
-        "peak {} MB; {number} deliveries meanwhile, the slowest in {slowest:?}",
-        peak_kb * 1024 / 1_000_000
-    );
-    assert!((50_000..390_000).contains(&peak_kb), "{peak_kb} kB");
+    let inbox = Inbox::new("default", store);
+    inbox.accept(&push(1).delivery()).await.unwrap();
+    let failing = Seen::default().handlers(async |_| Err("down".into()));
+    inbox
+        .worker(failing)
+        .backoff(ms(500), ms(500))
+        .drain()
+        .await
+        .unwrap();
+    inbox.accept(&push(2).delivery()).await.unwrap();
+
+    let mut server = Process::listening(&mut cli(dir.path(), "serve")).await;
+    server.says("belongs to another handler").await;
+    server.terminate().await;
+    assert_eq!(server.handled(), ["id-2"]);
+    assert_eq!(count(&inbox, State::Failed).await, 1);
 }

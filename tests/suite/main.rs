@@ -5,6 +5,7 @@ mod support;
 
 mod bodies;
 mod corpus;
+mod equivalence;
 mod events;
 mod hosts;
 mod inbox;
@@ -24,11 +25,15 @@ mod cli_inbox;
 #[cfg(feature = "cli")]
 mod cli_serve;
 #[cfg(feature = "cli")]
+mod cli_server;
+#[cfg(feature = "cli")]
 mod cli_tools;
 #[cfg(feature = "sqlite")]
 mod crashes;
 #[cfg(feature = "encryption")]
 mod encryption;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod floods;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
 mod formats;
 #[cfg(feature = "forward")]

@@ -3,6 +3,7 @@
 mod inbox;
 mod logging;
 mod options;
+mod output;
 mod recover;
 mod send;
 mod serve;
@@ -15,6 +16,8 @@ use std::process::exit;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use tower_webhook::Secrets;
+
+use crate::output::{STDERR, STDOUT};
 
 /// Receives webhooks: nothing forged gets in, nothing acknowledged is lost, nothing completed runs again.
 #[derive(Parser)]
@@ -48,16 +51,18 @@ async fn main() {
         Command::Recover(args) => recover::run(args).await,
         Command::Secret => print(Secrets::generate()),
     };
-    // `exit` rather than a return: dropping the runtime would wait for a write to a full pipe.
-    match result {
-        Ok(()) => exit(0),
+    let code = match result {
+        Ok(()) => 0,
         // The reader, such as `head`, has what it wants.
-        Err(error) if error.is::<OutputClosed>() => exit(0),
+        Err(error) if error.is::<OutputClosed>() => 0,
         Err(error) => {
-            eprintln!("error: {}", printable(&format!("{error:#}")));
-            exit(1)
+            STDERR.write_or_drop(format!("error: {}\n", describe(&*error)));
+            1
         }
-    }
+    };
+    tokio::join!(STDOUT.flush(), STDERR.flush());
+    // Returning would drop the runtime, which waits for any blocking call that is still running.
+    exit(code)
 }
 
 /// Lets every flag come from the environment, so that no password need show in a process list.
@@ -100,15 +105,27 @@ fn print(mut line: String) -> anyhow::Result<()> {
         })
 }
 
-/// Text from a delivery or a peer, made harmless for a terminal.
+/// Puts an error and its sources on one line, leaving out those that an outer error has quoted.
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut texts: Vec<String> = Vec::new();
+    for error in anyhow::Chain::new(error) {
+        let text = printable(&error.to_string());
+        if !texts.iter().any(|earlier| earlier.contains(&text)) {
+            texts.push(text);
+        }
+    }
+    texts.join(": ")
+}
+
+/// Escapes the control characters in text from a delivery or a peer, so that it is safe to print.
 fn printable(text: &str) -> String {
-    text.chars()
-        .map(|character| {
-            if character.is_control() {
-                character.escape_default().to_string()
-            } else {
-                character.into()
-            }
-        })
-        .collect()
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
 }

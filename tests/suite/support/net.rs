@@ -87,3 +87,25 @@ pub async fn status_line(stream: &mut TcpStream) -> String {
     stream.read_exact(&mut start).await.unwrap();
     String::from_utf8_lossy(&start).into_owned()
 }
+
+/// What an HTTP/2 client sends first: the magic text, and empty settings.
+pub const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+
+/// The bytes of a request in HTTP/1.1.
+pub fn on_the_wire(request: Request<Buffered>) -> Vec<u8> {
+    let (head, body) = request.into_parts();
+    let body = body.into_bytes();
+    let mut text = format!("{} {} HTTP/1.1\r\nhost: test\r\n", head.method, head.uri);
+    for (name, value) in &head.headers {
+        text += &format!("{name}: {}\r\n", value.to_str().unwrap());
+    }
+    text += &format!("content-length: {}\r\n\r\n", body.len());
+    [text.as_bytes(), &body].concat()
+}
+
+/// Sends the whole request before it looks for an answer, as Python's urllib does.
+pub async fn write_then_read(addr: SocketAddr, request: Request<Buffered>) -> String {
+    let mut stream = TcpStream::connect(addr).await.unwrap();
+    stream.write_all(&on_the_wire(request)).await.unwrap();
+    status_line(&mut stream).await
+}

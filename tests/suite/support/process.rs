@@ -28,7 +28,7 @@ pub fn example(dir: &Path, name: &str) -> Command {
     )
 }
 
-fn isolated(program: &Path, dir: &Path) -> Command {
+pub fn isolated(program: &Path, dir: &Path) -> Command {
     let mut command = Command::new(program);
     command
         .current_dir(dir)
@@ -36,6 +36,17 @@ fn isolated(program: &Path, dir: &Path) -> Command {
         .env("WEBHOOK_SECRET", SECRET)
         .env("WEBHOOK_ADDR", "127.0.0.1:0");
     command
+}
+
+pub fn signal(pid: u32, name: &str) {
+    let kill = format!("kill -{name} {pid}");
+    assert!(
+        Command::new("sh")
+            .args(["-c", &kill])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 pub fn scratch() -> tempfile::TempDir {
@@ -182,13 +193,7 @@ impl Process {
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -{name} {}", self.pid())])
-                .status()
-                .unwrap()
-                .success()
-        );
+        signal(self.pid(), name);
     }
 
     /// Asks it to stop, and waits for a clean exit and all its output.

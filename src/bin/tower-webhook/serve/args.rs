@@ -42,7 +42,7 @@ pub struct Args {
     /// A file that holds the secret for --forward
     #[arg(long, value_name = "FILE", requires = "forward")]
     pub forward_secret_file: Option<PathBuf>,
-    /// How long a crashed run keeps its delivery [default: 30s]
+    /// How long a delivery waits after a crash before it may run again [default: 30s]
     #[arg(long, value_parser = period)]
     pub lease: Option<Duration>,
     /// How long completed deliveries are remembered [default: 30d]
@@ -63,7 +63,7 @@ pub struct Args {
         help_heading = "Guards"
     )]
     pub allow_from: Vec<String>,
-    /// Believe X-Forwarded-For from these proxies
+    /// Trust X-Forwarded-For from these proxies
     #[arg(
         long,
         value_delimiter = ',',
@@ -90,9 +90,9 @@ pub struct InboxOnly {
     /// Attempts before a delivery becomes a dead letter [default: 25]
     #[arg(long, value_name = "N")]
     pub max_attempts: Option<NonZeroU32>,
-    /// Handle deliveries that share this one at a time, in arrival order
-    #[arg(long, value_parser = ["repository", "owner"])]
-    pub order_by: Option<String>,
+    /// Handle the deliveries of each repository or owner one at a time, in arrival order
+    #[arg(long)]
+    pub order_by: Option<OrderingKey>,
     /// How many deliveries are handled at once [default: 8]
     #[arg(long, value_name = "N")]
     pub concurrency: Option<NonZeroU32>,
@@ -105,6 +105,12 @@ pub struct InboxOnly {
     /// Only receive, and leave the handling to other processes
     #[arg(long, conflicts_with = "forward")]
     pub no_worker: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum OrderingKey {
+    Repository,
+    Owner,
 }
 
 fn rate_limit(text: &str) -> Result<RateLimitLayer> {

@@ -1,90 +1,82 @@
 //! What `serve` does with a delivery: print a line, or post it on.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode};
 use tower_service::Service;
 use tower_webhook::body::Buffered;
 use tower_webhook::worker::Forward;
-use tower_webhook::{BoxError, Delivery, Identity};
+use tower_webhook::{BoxError, Delivery, Failure, Identity};
 
 use super::args::Args;
+use super::routes::text;
 use super::senders::Sender;
-use crate::{options, print};
+use crate::output::STDOUT;
+use crate::{describe, options};
+
+/// An inbox stores one of these tags with each delivery, to say what it was accepted for.
+const FOR_FORWARDING: &str = "forward";
+const FOR_PRINTING: &str = "print";
+
+/// How long a delivery that this process must leave alone waits until a worker sees it again.
+const SNOOZE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub enum Handler {
     Print,
-    /// The live view prints the line.
-    Show,
-    /// By the sender's name, since each has its own secret.
-    Forward(Arc<[(String, Forward)]>),
+    /// Does nothing, since the live view prints a line for each delivery.
+    LiveView,
+    /// One for each sender's name, since each sender has its own secret.
+    Forward(Arc<HashMap<String, Forward>>),
 }
 
 impl Handler {
     pub fn new(args: &Args, senders: &[Sender], has_live_view: bool) -> Result<Self> {
         let Some(url) = &args.forward else {
             return Ok(if has_live_view {
-                Self::Show
+                Self::LiveView
             } else {
                 Self::Print
             });
         };
-        let own = options::secrets(args.forward_secret_file.as_slice(), "FORWARD_SECRET")?;
-        let forward = |sender: &Sender| {
-            let secrets = own.as_ref().unwrap_or(&sender.secrets).clone();
-            Ok((
-                sender.name.clone(),
-                Forward::new(url, secrets).context("bad --forward")?,
-            ))
-        };
-        Ok(Self::Forward(
-            senders.iter().map(forward).collect::<Result<_>>()?,
-        ))
+        let own_secrets = options::secrets(args.forward_secret_file.as_slice(), "FORWARD_SECRET")?;
+        let mut forwards = HashMap::new();
+        for sender in senders {
+            let secrets = own_secrets.as_ref().unwrap_or(&sender.secrets);
+            let forward = Forward::new(url, secrets.clone()).context("bad --forward")?;
+            forwards.insert(sender.name.clone(), forward);
+        }
+        Ok(Self::Forward(Arc::new(forwards)))
     }
 
-    /// The line is out before the delivery counts as handled, so a crash can repeat one but never lose one.
-    async fn handle(self, delivery: Delivery) -> Result<(), BoxError> {
+    /// The tag for the deliveries that are accepted for this handler.
+    pub fn tag(&self) -> &'static str {
         match self {
-            Self::Print => Ok(print(line(&delivery)?)?),
-            Self::Show => Ok(()),
-            Self::Forward(by_sender) => {
-                let forward = by_sender
-                    .iter()
-                    .find(|(name, _)| name == delivery.provider().name());
-                forward
-                    .ok_or("this delivery is from a provider that this process does not serve")?
-                    .1
-                    .clone()
-                    .call(delivery)
-                    .await
-            }
+            Self::Print | Self::LiveView => FOR_PRINTING,
+            Self::Forward(_) => FOR_FORWARDING,
         }
     }
-}
 
-fn line(delivery: &Delivery) -> serde_json::Result<String> {
-    #[derive(serde::Serialize)]
-    struct Line<'a> {
-        id: &'a str,
-        event: &'a str,
-        action: Option<&'a str>,
-        repository: Option<&'a str>,
-        bytes: usize,
+    /// The line is written before the delivery counts as handled, so a crash can repeat a line but
+    /// never lose one.
+    async fn handle(&self, delivery: Delivery) -> Result<(), BoxError> {
+        match self {
+            Self::Print => Ok(STDOUT.write_confirmed(json_line(&delivery)?).await?),
+            Self::LiveView => Ok(()),
+            Self::Forward(forwards) => match forwards.get(delivery.provider().name()) {
+                Some(forward) => forward.clone().call(delivery).await,
+                None => Err(leave_alone(
+                    "it is from a provider that --provider does not list",
+                )),
+            },
+        }
     }
-    let repository = delivery.repository().and_then(Identity::name);
-    serde_json::to_string(&Line {
-        id: delivery.id(),
-        event: delivery.event(),
-        action: delivery.action(),
-        repository,
-        bytes: delivery.payload().len(),
-    })
 }
 
 /// For the worker.
@@ -98,13 +90,16 @@ impl Service<Delivery> for Handler {
     }
 
     fn call(&mut self, delivery: Delivery) -> Self::Future {
-        match self {
-            // A reader that stalls must hold up the worker only, never the receiver.
-            Self::Print => Box::pin(async move {
-                Ok(tokio::task::spawn_blocking(move || print(line(&delivery)?)).await??)
-            }),
-            _ => Box::pin(self.clone().handle(delivery)),
-        }
+        let handler = self.clone();
+        Box::pin(async move {
+            if matches!(handler, Self::Forward(_)) {
+                return handler.handle(delivery).await;
+            }
+            check_may_print(&delivery)?;
+            // A reader that stalls is not the delivery's fault, so that costs no attempt.
+            let printed = handler.handle(delivery).await;
+            printed.map_err(|error| leave_alone(&format!("it cannot be printed: {error}")))
+        })
     }
 }
 
@@ -122,39 +117,72 @@ impl Service<Request<Buffered>> for Inline {
     }
 
     fn call(&mut self, mut request: Request<Buffered>) -> Self::Future {
-        let (handler, delivery) = (
-            self.0.clone(),
-            request.extensions_mut().remove::<Delivery>(),
-        );
-        let on_failure = if matches!(handler, Handler::Forward(_)) {
-            StatusCode::BAD_GATEWAY
-        } else {
-            StatusCode::INTERNAL_SERVER_ERROR
-        };
+        let handler = self.0.clone();
+        let delivery = request.extensions_mut().remove::<Delivery>();
         Box::pin(async move {
-            let Err(error) = async {
-                handler
-                    .handle(delivery.ok_or("no verified delivery")?)
-                    .await
-            }
-            .await
-            else {
+            let handled = match delivery {
+                Some(delivery) => handler.handle(delivery).await,
+                None => Err("the request has no verified delivery".into()),
+            };
+            let Err(error) = handled else {
                 return Ok(text(StatusCode::OK, "processed: handled\n"));
             };
-            tracing::warn!(
-                error = format!("{:#}", anyhow::Error::from_boxed(error)),
-                "the handler failed"
-            );
+            tracing::warn!(error = describe(&*error), "the handler failed");
+            let status = match handler {
+                Handler::Forward(_) => StatusCode::BAD_GATEWAY,
+                Handler::Print | Handler::LiveView => StatusCode::INTERNAL_SERVER_ERROR,
+            };
             Ok(text(
-                on_failure,
+                status,
                 "failed: the delivery could not be passed on; see the receiver's log, then redeliver\n",
             ))
         })
     }
 }
 
-pub fn text(status: StatusCode, text: impl Into<Bytes>) -> Response<Buffered> {
-    let mut response = Response::new(text.into().into());
-    *response.status_mut() = status;
-    response
+/// Printing completes a delivery and erases its payload, so it must not take another handler's.
+fn check_may_print(delivery: &Delivery) -> Result<(), BoxError> {
+    match delivery.tag() {
+        Some(FOR_PRINTING) => Ok(()),
+        Some(FOR_FORWARDING) => Err(leave_alone(
+            "it waits to be forwarded; start `serve` with --forward, or discard it",
+        )),
+        // Its receiver did not say what it is for, but no other handler has tried it.
+        None if delivery.attempt() == 1 => Ok(()),
+        _ => Err(leave_alone(
+            "it belongs to another handler, such as --forward; run that handler, or discard it",
+        )),
+    }
+}
+
+/// Keeps a delivery in the inbox without spending an attempt.
+fn leave_alone(reason: &str) -> BoxError {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| {
+        tracing::warn!(
+            reason,
+            "leaving a delivery in the inbox; `inbox list` shows all that wait"
+        );
+    });
+    Failure::snooze(SNOOZE, reason).into()
+}
+
+fn json_line(delivery: &Delivery) -> serde_json::Result<Vec<u8>> {
+    #[derive(serde::Serialize)]
+    struct Line<'a> {
+        id: &'a str,
+        event: &'a str,
+        action: Option<&'a str>,
+        repository: Option<&'a str>,
+        bytes: usize,
+    }
+    let mut line = serde_json::to_vec(&Line {
+        id: delivery.id(),
+        event: delivery.event(),
+        action: delivery.action(),
+        repository: delivery.repository().and_then(Identity::name),
+        bytes: delivery.payload().len(),
+    })?;
+    line.push(b'\n');
+    Ok(line)
 }

@@ -3,6 +3,7 @@
 mod args;
 mod handler;
 mod metrics;
+mod routes;
 mod senders;
 mod server;
 
@@ -11,7 +12,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use futures_util::future::OptionFuture;
 use tower_layer::Layer;
 use tower_webhook::Inbox;
 use tower_webhook::dedupe::DedupeLayer;
@@ -19,53 +19,56 @@ use tower_webhook::inbox::OrderBy;
 use tower_webhook::worker::{CircuitBreaker, Worker};
 
 pub use self::args::Args;
+use self::args::OrderingKey;
 use self::handler::{Handler, Inline};
+use self::routes::Routes;
 use self::senders::Sender;
 use crate::options::stop_signal;
 use crate::stores::{DEFAULT_INBOX, StoreUrl};
+
+/// How long inline handlers may run on after the server has stopped, which takes up to ten seconds.
+const INLINE_GRACE: Duration = Duration::from_secs(15);
 
 pub async fn run(args: Args) -> Result<()> {
     let has_live_view = std::io::stdout().is_terminal() && !args.json;
     crate::logging::init(has_live_view);
     let senders = senders::configure(&args).await?;
     let handler = Handler::new(&args, &senders, has_live_view)?;
-    match &args.dedupe {
-        Some(url) => inline(&args, StoreUrl::parse(url)?, senders, handler).await,
-        None => {
-            durable(
-                &args,
-                StoreUrl::parse(args.inbox.as_deref().unwrap_or(DEFAULT_INBOX))?,
-                senders,
-                handler,
-            )
-            .await
-        }
+
+    if let Some(url) = &args.dedupe {
+        return serve_inline(&args, StoreUrl::parse(url)?, senders, handler).await;
     }
+    let url = args.inbox.as_deref().unwrap_or(DEFAULT_INBOX);
+    serve_inbox(&args, StoreUrl::parse(url)?, senders, handler).await
 }
 
-async fn inline(
+async fn serve_inline(
     args: &Args,
     store: StoreUrl<'_>,
     senders: Vec<Sender>,
     handler: Handler,
 ) -> Result<()> {
-    let mut dedupe = DedupeLayer::new(store.name(args.name.as_deref())?, store.receipts().await?);
-    dedupe = args.lease.into_iter().fold(dedupe, DedupeLayer::lease);
-    dedupe = args
-        .retention
-        .into_iter()
-        .fold(dedupe, DedupeLayer::retention);
-    let routes = senders::routes(senders, |builder| {
-        Ok(builder
-            .dedupe_with(dedupe.clone())
-            .build()?
-            .layer(Inline(handler.clone())))
+    let name = store.name(args.name.as_deref())?;
+    let mut dedupe = DedupeLayer::try_new(name, store.receipts().await?)?;
+    if let Some(lease) = args.lease {
+        dedupe = dedupe.lease(lease);
+    }
+    if let Some(retention) = args.retention {
+        dedupe = dedupe.retention(retention);
+    }
+    let routes = Routes::new(senders, |builder| {
+        let webhook = builder.dedupe_with(dedupe.clone()).build()?;
+        Ok(webhook.layer(Inline(handler.clone())))
     })?;
 
-    metrics::start(args.metrics_addr.as_deref(), None).await?;
+    if let Some(addr) = &args.metrics_addr {
+        metrics::start(addr, None).await?;
+    }
     let stop = stop_signal()?;
-    server::serve_routes(server::listen(&args.addr, "/webhook").await?, routes, stop).await;
-    if tokio::time::timeout(Duration::from_secs(15), dedupe.idle())
+    let listener = server::listen(&args.addr, "/webhook").await?;
+    server::serve(listener, server::max_connections(), routes, stop).await;
+
+    if tokio::time::timeout(INLINE_GRACE, dedupe.idle())
         .await
         .is_err()
     {
@@ -74,58 +77,71 @@ async fn inline(
     Ok(())
 }
 
-async fn durable(
+async fn serve_inbox(
     args: &Args,
     store: StoreUrl<'_>,
     senders: Vec<Sender>,
     handler: Handler,
 ) -> Result<()> {
-    let mut inbox = args.encryption.apply(Inbox::new(
-        store.name(args.name.as_deref())?,
-        store.inbox().await?,
-    ))?;
-    inbox = args.retention.into_iter().fold(inbox, Inbox::retention);
-    if let Some(key) = &args.inbox_only.order_by {
-        inbox = inbox.order_by(if key == "owner" {
-            OrderBy::owner()
-        } else {
-            OrderBy::repository()
+    let has_worker = !args.inbox_only.no_worker;
+    let mut inbox = open_inbox(args, store).await?;
+    if has_worker {
+        inbox = inbox.tag(handler.tag());
+    }
+    let routes = Routes::new(senders, |builder| Ok(builder.inbox(&inbox)?))?;
+
+    if let Some(addr) = &args.metrics_addr {
+        metrics::start(addr, Some(inbox.clone())).await?;
+    }
+    let stop = stop_signal()?.shared();
+    let listener = server::listen(&args.addr, "/webhook").await?;
+    let mut working = None;
+    if has_worker {
+        working = Some(tokio::spawn(
+            worker(args, &inbox, handler).run_until(stop.clone()),
+        ));
+    }
+    server::serve(listener, server::max_connections(), routes, stop).await;
+
+    if let Some(working) = working {
+        working.await??;
+    }
+    Ok(())
+}
+
+async fn open_inbox(args: &Args, store: StoreUrl<'_>) -> Result<Inbox> {
+    let name = store.name(args.name.as_deref())?;
+    let mut inbox = args
+        .encryption
+        .apply(Inbox::try_new(name, store.inbox().await?)?)?;
+    if let Some(retention) = args.retention {
+        inbox = inbox.retention(retention);
+    }
+    if let Some(key) = args.inbox_only.order_by {
+        inbox = inbox.order_by(match key {
+            OrderingKey::Repository => OrderBy::repository(),
+            OrderingKey::Owner => OrderBy::owner(),
         });
     }
     if args.inbox_only.keep_payloads {
         inbox = inbox.keep_payloads();
     }
-    let routes = senders::routes(senders, |builder| Ok(builder.inbox(&inbox)?))?;
-
-    metrics::start(args.metrics_addr.as_deref(), Some(inbox.clone())).await?;
-    let stop = stop_signal()?.shared();
-    let listener = server::listen(&args.addr, "/webhook").await?;
-    let worker = (!args.inbox_only.no_worker)
-        .then(|| tokio::spawn(worker(args, &inbox, handler).run_until(stop.clone())));
-    server::serve_routes(listener, routes, stop).await;
-    OptionFuture::from(worker).await.transpose()?.transpose()?;
-    Ok(())
+    Ok(inbox)
 }
 
 fn worker(args: &Args, inbox: &Inbox, handler: Handler) -> Worker<Handler> {
-    let flags = &args.inbox_only;
-    let mut worker = args
-        .lease
-        .into_iter()
-        .fold(inbox.worker(handler), Worker::lease);
-    worker = flags
-        .max_attempts
-        .map(u32::from)
-        .into_iter()
-        .fold(worker, Worker::max_attempts);
-    worker = flags
-        .concurrency
-        .map(u32::from)
-        .into_iter()
-        .fold(worker, Worker::concurrency);
-    if flags.circuit_breaker {
-        worker.circuit_breaker(CircuitBreaker::new())
-    } else {
-        worker
+    let mut worker = inbox.worker(handler);
+    if let Some(lease) = args.lease {
+        worker = worker.lease(lease);
     }
+    if let Some(attempts) = args.inbox_only.max_attempts {
+        worker = worker.max_attempts(attempts.get());
+    }
+    if let Some(deliveries) = args.inbox_only.concurrency {
+        worker = worker.concurrency(deliveries.get());
+    }
+    if args.inbox_only.circuit_breaker {
+        worker = worker.circuit_breaker(CircuitBreaker::new());
+    }
+    worker
 }

@@ -1,4 +1,4 @@
-//! Each provider's secrets, rules and route.
+//! Each provider's secrets and rules.
 
 use std::time::Duration;
 
@@ -10,82 +10,79 @@ use tower_webhook::{Secrets, Webhook, WebhookBuilder};
 use super::args::Args;
 use crate::options;
 
+const SOURCE_REFRESH_INTERVAL: Duration = Duration::from_secs(3600);
+
 pub struct Sender {
     pub name: String,
     pub secrets: Secrets,
-    builder: WebhookBuilder,
+    pub builder: WebhookBuilder,
 }
 
 pub async fn configure(args: &Args) -> Result<Vec<Sender>> {
     let source = source(args).await?;
-    let sender = |name: &String| {
-        let provider = args.signing.provider(name.trim())?;
-        let name = provider.name().to_owned();
-        let variable = format!("WEBHOOK_SECRET_{}", name.to_uppercase().replace('-', "_"));
-        // One secret for several senders would let each speak as the others.
-        let secrets = match args.provider.len() {
-            1 => args.signing.secrets()?,
-            _ => options::secrets(&[], &variable)?
-                .with_context(|| format!("no secret for {name}: set {variable}"))?,
-        };
-        let mut builder = Webhook::builder(provider, secrets.clone());
-        builder = if args.events.is_empty() {
-            builder.all_events()
-        } else {
-            builder.events(&args.events)
-        };
-        for repository in args.repos.iter().map(|repository| repository.trim()) {
-            builder = match repository.parse::<u64>() {
-                Ok(id) => builder.repositories([id]),
-                Err(_) => builder.repositories([repository]),
-            };
-        }
-        builder = source.iter().cloned().fold(builder, WebhookBuilder::source);
-        builder = args
-            .rate_limit
-            .iter()
-            .cloned()
-            .fold(builder, WebhookBuilder::rate_limit);
-        Ok(Sender {
-            name,
-            secrets,
-            builder,
-        })
-    };
-    args.provider.iter().map(sender).collect()
+    args.provider
+        .iter()
+        .map(|name| sender(args, name.trim(), source.as_ref()))
+        .collect()
 }
 
-/// The first sender answers at `/webhook`, and each at `/webhook/NAME`.
-pub fn routes<S: Clone>(
-    senders: Vec<Sender>,
-    build: impl Fn(WebhookBuilder) -> Result<S>,
-) -> Result<Vec<(String, S)>> {
-    let mut routes = Vec::new();
-    for Sender { name, builder, .. } in senders {
-        let service = build(builder)?;
-        if routes.is_empty() {
-            routes.push(("/webhook".to_owned(), service.clone()));
-        }
-        routes.push((format!("/webhook/{name}"), service));
+fn sender(args: &Args, name: &str, source: Option<&SourceLayer>) -> Result<Sender> {
+    let provider = args.signing.provider(name)?;
+    let name = provider.name().to_owned();
+    let secrets = secrets(args, &name)?;
+
+    let mut builder = Webhook::builder(provider, secrets.clone());
+    builder = if args.events.is_empty() {
+        builder.all_events()
+    } else {
+        builder.events(&args.events)
+    };
+    for repository in &args.repos {
+        builder = match repository.trim().parse::<u64>() {
+            Ok(id) => builder.repositories([id]),
+            Err(_) => builder.repositories([repository.trim()]),
+        };
     }
-    Ok(routes)
+    if let Some(source) = source {
+        builder = builder.source(source.clone());
+    }
+    if let Some(limit) = &args.rate_limit {
+        builder = builder.rate_limit(limit.clone());
+    }
+    Ok(Sender {
+        name,
+        secrets,
+        builder,
+    })
+}
+
+fn secrets(args: &Args, name: &str) -> Result<Secrets> {
+    if args.provider.len() == 1 {
+        return args.signing.secrets();
+    }
+    // One secret for several senders would let each speak as the others.
+    let variable = format!("WEBHOOK_SECRET_{}", name.to_uppercase().replace('-', "_"));
+    options::secrets(&[], &variable)?
+        .with_context(|| format!("no secret for {name}: set {variable}"))
 }
 
 async fn source(args: &Args) -> Result<Option<SourceLayer>> {
-    let allowlist = match &args.allow_from[..] {
+    let mut allowlist = match args.allow_from.as_slice() {
         [] => return Ok(None),
-        [name] if name == "github" => {
-            let credential = options::secrets(&[], "GITHUB_TOKEN")?
-                .map_or_else(Credential::anonymous, Credential::token);
-            GitHubApi::new(&crate::recover::default_api_url(), credential)?
-                .source_layer(Duration::from_secs(3600))
-                .await?
-        }
+        [name] if name == "github" => github_addresses().await?,
         ranges => SourceLayer::new(ranges)?,
     };
-    Ok(Some(if args.trust_proxy.is_empty() {
-        allowlist
-    } else {
-        allowlist.trust_proxies(&args.trust_proxy)?
-    }))
+    if !args.trust_proxy.is_empty() {
+        allowlist = allowlist.trust_proxies(&args.trust_proxy)?;
+    }
+    Ok(Some(allowlist))
+}
+
+async fn github_addresses() -> Result<SourceLayer> {
+    let credential = match options::secrets(&[], "GITHUB_TOKEN")? {
+        Some(token) => Credential::token(token),
+        None => Credential::anonymous(),
+    };
+    let api = GitHubApi::new(&crate::recover::default_api_url(), credential)?;
+    Ok(api.source_layer(SOURCE_REFRESH_INTERVAL).await?)
 }

@@ -1,0 +1,78 @@
+//! Which path leads to which sender's receiver.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use http_body::Body;
+use http_body_util::{BodyExt, Either};
+use tower_service::Service;
+use tower_webhook::WebhookBuilder;
+use tower_webhook::body::Buffered;
+
+use super::senders::Sender;
+use super::server::{RequestBody, Responder};
+
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Routes<S>(Vec<(String, S)>);
+
+impl<S: Clone> Routes<S> {
+    /// Each sender answers at `/webhook/NAME`, and the first also at `/webhook`.
+    pub fn new(senders: Vec<Sender>, build: impl Fn(WebhookBuilder) -> Result<S>) -> Result<Self> {
+        let mut routes = Vec::new();
+        for sender in senders {
+            let service = build(sender.builder)?;
+            if routes.is_empty() {
+                routes.push(("/webhook".to_owned(), service.clone()));
+            }
+            routes.push((format!("/webhook/{}", sender.name), service));
+        }
+        Ok(Self(routes))
+    }
+}
+
+impl<S, B> Responder for Routes<S>
+where
+    S: Service<Request<RequestBody>, Response = Response<B>, Error = Infallible>,
+    S: Clone + Send + Sync + 'static,
+    S::Future: Send,
+    B: Body<Data = Bytes, Error = Infallible> + Send + 'static,
+{
+    type Body = Either<B, Buffered>;
+
+    async fn respond(self: Arc<Self>, request: Request<RequestBody>) -> Response<Self::Body> {
+        let path = request.uri().path().trim_end_matches('/');
+        if let Some((_, service)) = self.0.iter().find(|(route, _)| route == path) {
+            // The library's services are always ready.
+            let Ok(response) = service.clone().call(request).await;
+            return response.map(Either::Left);
+        }
+        if path == "/healthz" {
+            return text(StatusCode::OK, "ok\n").map(Either::Right);
+        }
+        tokio::spawn(tokio::time::timeout(
+            DISCARD_TIMEOUT,
+            discard(request.into_body()),
+        ));
+        text(
+            StatusCode::NOT_FOUND,
+            "not found: deliveries go to /webhook\n",
+        )
+        .map(Either::Right)
+    }
+}
+
+/// A sender that writes its whole request before it reads would otherwise see a broken pipe.
+async fn discard(mut body: RequestBody) {
+    while let Some(Ok(_)) = body.frame().await {}
+}
+
+pub fn text(status: StatusCode, text: impl Into<Bytes>) -> Response<Buffered> {
+    let mut response = Response::new(Buffered::from(text.into()));
+    *response.status_mut() = status;
+    response
+}

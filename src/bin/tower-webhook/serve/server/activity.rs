@@ -1,0 +1,170 @@
+//! Tells a connection that is waiting for its peer from one that is waiting for the server.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+/// Less of a body than this does not count as progress, so a trickle is as good as silence.
+const PROGRESS_BYTES: usize = 32 << 10;
+
+pub(super) struct Activity {
+    state: Mutex<State>,
+    close: Notify,
+}
+
+struct State {
+    /// When the connection opened, a request began or ended, or a body last made progress.
+    last_progress: Instant,
+    has_had_request: bool,
+    /// Requests that have no response yet.
+    open_requests: u32,
+    /// Bodies that are being read and have nothing to give.
+    awaited_bodies: u32,
+}
+
+impl Activity {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::new(State {
+                last_progress: Instant::now(),
+                has_had_request: false,
+                open_requests: 0,
+                awaited_bodies: 0,
+            }),
+            close: Notify::new(),
+        })
+    }
+
+    /// Counts a request as open until the guard is dropped, and watches its body.
+    pub(super) fn begin_request(self: &Arc<Self>, body: Incoming) -> (OpenRequest, RequestBody) {
+        let mut state = self.lock();
+        state.last_progress = Instant::now();
+        state.has_had_request = true;
+        state.open_requests += 1;
+        let body = RequestBody {
+            inner: body,
+            activity: self.clone(),
+            is_awaited: false,
+            bytes_since_progress: 0,
+        };
+        (OpenRequest(self.clone()), body)
+    }
+
+    /// Since when the server has been waiting for the peer. `None` while it owes an answer.
+    pub(super) fn silent_since(&self) -> Option<Instant> {
+        let state = self.lock();
+        (state.open_requests <= state.awaited_bodies).then_some(state.last_progress)
+    }
+
+    pub(super) fn has_had_request(&self) -> bool {
+        self.lock().has_had_request
+    }
+
+    /// Waits until the connection has had no open request for `limit`. That covers a peer that is
+    /// silent, one that never finishes a head, and one that does not read its response.
+    pub(super) async fn idle_for(&self, limit: Duration) {
+        loop {
+            let idle = {
+                let state = self.lock();
+                match state.open_requests {
+                    0 => state.last_progress.elapsed(),
+                    _ => Duration::ZERO,
+                }
+            };
+            if idle >= limit {
+                return;
+            }
+            sleep(limit - idle).await;
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.close.notify_one();
+    }
+
+    /// Waits until [`close`](Self::close) is called.
+    pub(super) async fn closed(&self) {
+        self.close.notified().await;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct OpenRequest(Arc<Activity>);
+
+impl Drop for OpenRequest {
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        state.open_requests -= 1;
+        state.last_progress = Instant::now();
+    }
+}
+
+/// A request's body, which reports its progress to the connection.
+pub struct RequestBody {
+    inner: Incoming,
+    activity: Arc<Activity>,
+    is_awaited: bool,
+    bytes_since_progress: usize,
+}
+
+impl RequestBody {
+    fn set_awaited(&mut self, is_awaited: bool) {
+        match (self.is_awaited, is_awaited) {
+            (false, true) => self.activity.lock().awaited_bodies += 1,
+            (true, false) => self.activity.lock().awaited_bodies -= 1,
+            _ => {}
+        }
+        self.is_awaited = is_awaited;
+    }
+
+    fn count(&mut self, bytes: usize) {
+        self.bytes_since_progress += bytes;
+        if self.bytes_since_progress >= PROGRESS_BYTES {
+            self.bytes_since_progress = 0;
+            self.activity.lock().last_progress = Instant::now();
+        }
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+        let poll = Pin::new(&mut self.inner).poll_frame(cx);
+        self.set_awaited(poll.is_pending());
+        if let Poll::Ready(Some(Ok(frame))) = &poll
+            && let Some(data) = frame.data_ref()
+        {
+            self.count(data.len());
+        }
+        poll
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}
+
+impl Drop for RequestBody {
+    fn drop(&mut self) {
+        self.set_awaited(false);
+    }
+}

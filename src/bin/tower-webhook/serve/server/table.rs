@@ -1,0 +1,137 @@
+//! The open connections. When there is no room for another, the one that has kept the server
+//! waiting longest is closed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::{Instant, timeout};
+
+use super::activity::Activity;
+
+/// Each can carry many requests, so there is room for fewer. Only a proxy speaks HTTP/2 in clear.
+const MAX_HTTP2_CONNECTIONS: usize = 128;
+
+/// A connection is not closed for another until it has been silent this long, so a sender on a
+/// slow network keeps its place. New connections wait in the listener's backlog meanwhile.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(super) struct Table {
+    capacity: usize,
+    free: Arc<Semaphore>,
+    open: Mutex<Open>,
+    is_stopping: watch::Sender<bool>,
+}
+
+#[derive(Default)]
+struct Open {
+    all: Connections,
+    http2: Connections,
+    next_id: u64,
+}
+
+type Connections = HashMap<u64, Arc<Activity>>;
+
+impl Table {
+    pub(super) fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self {
+            capacity,
+            free: Arc::new(Semaphore::new(capacity)),
+            open: Mutex::default(),
+            is_stopping: watch::Sender::new(false),
+        })
+    }
+
+    /// Makes room for a new connection.
+    pub(super) async fn admit(self: &Arc<Self>) -> Slot {
+        let permit = loop {
+            if self.free.available_permits() == 0 {
+                close_most_silent(&mut self.lock().all, PATIENCE);
+            }
+            let permit = timeout(RECHECK_INTERVAL, self.free.clone().acquire_owned()).await;
+            if let Ok(Ok(permit)) = permit {
+                break permit;
+            }
+        };
+        let activity = Activity::new();
+        let mut open = self.lock();
+        let id = open.next_id;
+        open.next_id += 1;
+        open.all.insert(id, activity.clone());
+        Slot {
+            table: self.clone(),
+            id,
+            activity,
+            _permit: permit,
+        }
+    }
+
+    pub(super) fn stop(&self) {
+        self.is_stopping.send_replace(true);
+    }
+
+    /// Waits until every connection has closed.
+    pub(super) async fn empty(&self) {
+        let _all = self.free.acquire_many(self.capacity as u32).await;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Open> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A connection's place in the table, which is freed when this is dropped.
+pub(super) struct Slot {
+    table: Arc<Table>,
+    id: u64,
+    pub(super) activity: Arc<Activity>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Slot {
+    /// Counts the connection against the limit for HTTP/2, which may close it or another.
+    pub(super) fn use_http2(&self) {
+        let mut open = self.table.lock();
+        open.http2.insert(self.id, self.activity.clone());
+        if open.http2.len() > MAX_HTTP2_CONNECTIONS {
+            close_most_silent(&mut open.http2, Duration::ZERO);
+        }
+    }
+
+    /// Whether the connection may stay open for another request. While the table is nearly full it
+    /// may not, or cheap requests could hold every place for ever.
+    pub(super) fn may_keep_alive(&self) -> bool {
+        let is_crowded = self.table.free.available_permits() <= self.table.capacity / 8;
+        !is_crowded && !*self.table.is_stopping.borrow()
+    }
+
+    pub(super) async fn server_stopping(&self) {
+        let mut is_stopping = self.table.is_stopping.subscribe();
+        // The sender is in the table, which this slot keeps alive.
+        let _ = is_stopping.wait_for(|&is_stopping| is_stopping).await;
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let mut open = self.table.lock();
+        open.all.remove(&self.id);
+        open.http2.remove(&self.id);
+    }
+}
+
+fn close_most_silent(connections: &mut Connections, patience: Duration) {
+    let most_silent = connections
+        .iter()
+        .filter_map(|(&id, activity)| Some((activity.silent_since()?, id)))
+        .min();
+    if let Some((since, id)) = most_silent
+        && Instant::now() - since >= patience
+        && let Some(activity) = connections.remove(&id)
+    {
+        activity.close();
+    }
+}
