@@ -1,4 +1,4 @@
-//! The inbox as a service: record, then answer.
+//! The inbox as a service, which stores a delivery and then answers.
 
 use std::convert::Infallible;
 use std::task::{Context, Poll};
@@ -9,16 +9,17 @@ use tower_service::Service;
 use super::notes::Notes;
 use super::settings::Inbox;
 use crate::body::Buffered;
-use crate::delivery::Delivery;
-use crate::delivery::Identity;
+use crate::delivery::{Delivery, Identity};
 use crate::error::printable;
-use crate::response::Refusal;
-use crate::response::{ResponseBody, ResponseFuture};
+use crate::response::{Refusal, ResponseBody, ResponseFuture, accepted};
 use crate::runtime::offload;
 use crate::store::{Admission, NewEntry, StoreError, Summary, timed};
 use crate::telemetry;
 
-/// It needs verification in front of it.
+/// The most characters that a summary keeps of each text.
+const MAX_SUMMARY_TEXT: usize = 256;
+
+/// Stores the request's [`Delivery`]. A request that has not passed verification is refused.
 impl<B> Service<Request<B>> for Inbox {
     type Response = Response<ResponseBody<Buffered>>;
     type Error = Infallible;
@@ -29,82 +30,96 @@ impl<B> Service<Request<B>> for Inbox {
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (inbox, delivery) = match Delivery::of(request.extensions()) {
-            Ok(delivery) => (self.clone(), delivery),
+        let delivery = match Delivery::of(request.extensions()) {
+            Ok(delivery) => delivery,
             Err(refusal) => return ResponseFuture::refused(telemetry::unverified(refusal)),
         };
+        let inbox = self.clone();
         ResponseFuture::running(async move {
-            let answer = match inbox.accept(&delivery).await {
-                Ok(Admission::Stored | Admission::Known) => return Ok(crate::response::accepted()),
-                Ok(Admission::Duplicate) => Refusal::DUPLICATE,
-                Ok(Admission::Replay) => Refusal::REPLAY,
-                Ok(Admission::Full) => Refusal::INBOX_FULL,
-                Err(error) => Refusal::store_down(error),
+            let response = match inbox.admit(&delivery).await {
+                Ok(Admission::Stored | Admission::Known) => accepted(),
+                Ok(Admission::Duplicate) => Refusal::DUPLICATE.response(),
+                Ok(Admission::Replay) => Refusal::REPLAY.response(),
+                Ok(Admission::Full) => Refusal::INBOX_FULL.response(),
+                Err(error) => Refusal::store_down(error).response(),
             };
-            Ok(answer.response())
+            Ok(response)
         })
     }
 }
 
 impl Inbox {
-    /// Stores a delivery without a request: one from [`verify`](crate::verify::verify) or from the test kit.
+    /// Stores a delivery that came from [`verify`](crate::verify::verify) or from the test kit.
+    ///
+    /// `Ok` means that the inbox holds the delivery or has already finished it, so it is safe to
+    /// acknowledge.
+    ///
+    /// Returns an error if the store fails, or if the inbox is [full](Self::max_backlog).
+    /// [`StoreError::kind`] tells these apart. The result is never [`Admission::Full`].
     pub async fn accept(&self, delivery: &Delivery) -> Result<Admission, StoreError> {
-        let (inbox, owned) = (self.clone(), delivery.clone());
-        let entry = offload(delivery.raw_body().len(), move || inbox.entry(&owned)).await?;
-        let accept = async {
-            let place = self
-                .settings
-                .backlog
-                .reserve(&self.settings.store, self.name(), entry.summary.size)
-                .await?;
-            let admission = self
-                .settings
-                .store
-                .accept(NewEntry {
-                    has_room: place.is_some(),
-                    ..entry
-                })
-                .await?;
-            place
-                .filter(|_| admission == Admission::Stored)
-                .into_iter()
-                .for_each(|place| place.fill());
-            Ok(admission)
-        };
-        timed(self.settings.store_timeout, accept).await
+        match self.admit(delivery).await? {
+            Admission::Full => Err(StoreError::full()),
+            admission => Ok(admission),
+        }
     }
 
-    fn entry(&self, delivery: &Delivery) -> Result<NewEntry, StoreError> {
-        let receipt = self.settings.replay_guard.receipt(self.name(), delivery);
-        let notes = Notes {
-            tag: self.settings.tag.clone(),
-            several_senders: self.settings.senders.are_several(),
+    async fn admit(&self, delivery: &Delivery) -> Result<Admission, StoreError> {
+        self.add_sender(delivery.provider());
+        let size = delivery.raw_body().len();
+        let inbox = self.clone();
+        let delivery = delivery.clone();
+        let entry = offload(size, move || inbox.new_entry(&delivery)).await?;
+        timed(self.settings.store_timeout, self.insert(entry)).await
+    }
+
+    async fn insert(&self, mut entry: NewEntry) -> Result<Admission, StoreError> {
+        let backlog = &self.settings.backlog;
+        let size = entry.summary.size;
+        let reservation = backlog.reserve(self.store(), self.name(), size).await?;
+        // Even without room the store is asked, since it may know the delivery already.
+        entry.has_room = reservation.is_some();
+        let admission = self.store().accept(entry).await?;
+        if admission == Admission::Stored
+            && let Some(reservation) = reservation
+        {
+            reservation.commit();
+        }
+        Ok(admission)
+    }
+
+    fn new_entry(&self, delivery: &Delivery) -> Result<NewEntry, StoreError> {
+        let settings = &self.settings;
+        let receipt = settings.replay_guard.receipt(self.name(), delivery);
+        let ordering_key = match &settings.order {
+            Some(order) => order.digest(self.name(), delivery),
+            None => None,
         };
-        let label = |text: &str| printable(text, 256);
+        let notes = Notes {
+            tag: settings.tag.clone(),
+            several_senders: self.has_several_senders(),
+        };
+        let payload = settings.codec.encode(delivery, &notes, receipt.key);
         Ok(NewEntry {
-            receiver: self.settings.name.clone(),
+            receiver: settings.name.clone(),
             receipt,
-            line: self
-                .settings
-                .order
-                .as_ref()
-                .and_then(|order| order.digest(self.name(), delivery)),
-            summary: Summary {
-                id: delivery.id().to_owned(),
-                event: delivery.event().to_owned(),
-                action: delivery.action().map(label),
-                repository: delivery.repository().and_then(Identity::name).map(label),
-                repository_id: delivery.repository().and_then(Identity::id),
-                tenant: delivery.tenant().map(label),
-                secret_label: label(delivery.secret_label()),
-                size: delivery.raw_body().len() as u64,
-            },
-            payload: self
-                .settings
-                .codec
-                .encode(delivery, &notes, receipt.key)
-                .map_err(StoreError::new)?,
+            line: ordering_key,
+            summary: summarize(delivery),
+            payload: payload.map_err(StoreError::new)?,
             has_room: true,
         })
+    }
+}
+
+fn summarize(delivery: &Delivery) -> Summary {
+    let shorten = |text: &str| printable(text, MAX_SUMMARY_TEXT);
+    Summary {
+        id: delivery.id().to_owned(),
+        event: delivery.event().to_owned(),
+        action: delivery.action().map(shorten),
+        repository: delivery.repository().and_then(Identity::name).map(shorten),
+        repository_id: delivery.repository().and_then(Identity::id),
+        tenant: delivery.tenant().map(shorten),
+        secret_label: shorten(delivery.secret_label()),
+        size: delivery.raw_body().len() as u64,
     }
 }

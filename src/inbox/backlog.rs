@@ -1,32 +1,154 @@
-//! The cap on pending entries.
+//! The limit on pending entries.
 //!
-//! A counter in the store would make every commit queue for one row. So each process counts the
-//! store's backlog now and then, adds what it has stored since, and counts again before it refuses.
+//! A counter in the store would make every commit wait for the same row. Instead, each process
+//! counts the backlog now and then and adds what it has stored since. It counts again before it
+//! refuses a delivery.
 
+use std::ops::{Add, Sub};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::store::{InboxStore, StoreError};
 
+/// The shortest time between two counts while there is room.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Counting a huge backlog is slow, and must not become all that the store does. A count that takes
+/// longer than this is reused for a multiple of the time that it took.
+const SLOW_COUNT: Duration = Duration::from_millis(20);
+const REUSE_FACTOR_WHEN_FULL: u32 = 10;
+const REUSE_FACTOR_WITH_ROOM: u32 = 100;
+
 pub(super) struct Backlog {
-    cap: Load,
+    limit: Load,
     estimate: Mutex<Estimate>,
-    /// Held while counting, so that requests share one count.
+    /// Locked during a count, so that concurrent requests share it.
     last_count: tokio::sync::Mutex<Option<Count>>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Load {
-    entries: u64,
-    bytes: u64,
+impl Backlog {
+    pub(super) fn new(entries: u64, bytes: u64) -> Arc<Self> {
+        Arc::new(Self {
+            limit: Load { entries, bytes },
+            estimate: Mutex::default(),
+            last_count: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// Reserves room for a body of `size` bytes. Returns `None` if the inbox is full.
+    pub(super) async fn reserve(
+        self: &Arc<Self>,
+        store: &Arc<dyn InboxStore>,
+        name: &str,
+        size: u64,
+    ) -> Result<Option<Reservation<'_>>, StoreError> {
+        let now = Instant::now();
+        if let Some(reservation) = self.try_reserve(size) {
+            self.refresh_if_stale(store, name, now);
+            return Ok(Some(reservation));
+        }
+        self.count(&**store, name, now).await?;
+        Ok(self.try_reserve(size))
+    }
+
+    fn try_reserve(&self, size: u64) -> Option<Reservation<'_>> {
+        let load = Load {
+            entries: 1,
+            bytes: size,
+        };
+        let mut estimate = self.estimate();
+        let has_counted = estimate.stale_at.is_some();
+        let total = estimate.counted + estimate.stored_since + estimate.reserved + load;
+        if !has_counted || total.entries > self.limit.entries || total.bytes > self.limit.bytes {
+            return None;
+        }
+        estimate.reserved = estimate.reserved + load;
+        Some(Reservation {
+            backlog: self,
+            load,
+        })
+    }
+
+    /// Counts in the background, so that no request waits for it.
+    fn refresh_if_stale(self: &Arc<Self>, store: &Arc<dyn InboxStore>, name: &str, now: Instant) {
+        let mut estimate = self.estimate();
+        if estimate.stale_at.is_none_or(|stale_at| now <= stale_at) {
+            return;
+        }
+        estimate.stale_at = Some(now + REFRESH_INTERVAL);
+        let backlog = self.clone();
+        let store = store.clone();
+        let name = name.to_owned();
+        tokio::spawn(async move {
+            if let Err(error) = backlog.count(&*store, &name, now).await {
+                error.report();
+            }
+        });
+    }
+
+    /// Counts the backlog, unless the last count is good enough for a request made at `asked_at`.
+    async fn count(
+        &self,
+        store: &dyn InboxStore,
+        name: &str,
+        asked_at: Instant,
+    ) -> Result<(), StoreError> {
+        let mut last_count = self.last_count.lock().await;
+        if last_count.is_some_and(|count| count.is_reusable(asked_at)) {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let stored_before = self.estimate().stored_since;
+        let stats = store.stats(name, false).await?;
+        let took = began.elapsed();
+        *last_count = Some(Count { began, took });
+
+        let mut estimate = self.estimate();
+        estimate.counted = Load {
+            entries: stats.pending(),
+            bytes: stats.pending_bytes(),
+        };
+        estimate.stored_since = estimate.stored_since - stored_before;
+        let fresh_for = REFRESH_INTERVAL.max(took * REUSE_FACTOR_WITH_ROOM);
+        estimate.stale_at = Some(Instant::now() + fresh_for);
+        Ok(())
+    }
+
+    fn estimate(&self) -> MutexGuard<'_, Estimate> {
+        self.estimate.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Room for one entry. It is given back if it is dropped without a commit.
+pub(super) struct Reservation<'a> {
+    backlog: &'a Backlog,
+    load: Load,
+}
+
+impl Reservation<'_> {
+    /// Notes that the entry has been stored.
+    pub(super) fn commit(self) {
+        let mut estimate = self.backlog.estimate();
+        estimate.stored_since = estimate.stored_since + self.load;
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        let mut estimate = self.backlog.estimate();
+        estimate.reserved = estimate.reserved - self.load;
+    }
 }
 
 #[derive(Default)]
 struct Estimate {
+    /// What the store held at the last count.
     counted: Load,
+    /// What this process has stored since that count began.
     stored_since: Load,
-    on_their_way: Load,
-    /// `None` before the first count.
+    /// What this process is storing right now.
+    reserved: Load,
+    /// When to count again. It is `None` before the first count.
     stale_at: Option<Instant>,
 }
 
@@ -36,128 +158,34 @@ struct Count {
     took: Duration,
 }
 
-impl Backlog {
-    pub(super) fn new(entries: u64, bytes: u64) -> Arc<Self> {
-        Arc::new(Self {
-            cap: Load { entries, bytes },
-            estimate: Mutex::default(),
-            last_count: tokio::sync::Mutex::default(),
-        })
-    }
-
-    /// A place for a body of `size`, or `None` when the inbox is full.
-    pub(super) async fn reserve(
-        self: &Arc<Self>,
-        store: &Arc<dyn InboxStore>,
-        name: &str,
-        size: u64,
-    ) -> Result<Option<Place<'_>>, StoreError> {
-        let now = Instant::now();
-        let Some(place) = self.try_reserve(size) else {
-            self.count(&**store, name, now).await?;
-            return Ok(self.try_reserve(size));
-        };
-        let mut estimate = self.lock();
-        if estimate.stale_at.is_some_and(|stale_at| stale_at < now) {
-            estimate.stale_at = Some(now + Duration::from_secs(5));
-            let (backlog, store, name) = (self.clone(), store.clone(), name.to_owned());
-            tokio::spawn(async move {
-                backlog
-                    .count(&*store, &name, now)
-                    .await
-                    .inspect_err(StoreError::report)
-            });
-        }
-        Ok(Some(place))
-    }
-
-    fn try_reserve(&self, size: u64) -> Option<Place<'_>> {
-        let (mut estimate, load) = (
-            self.lock(),
-            Load {
-                entries: 1,
-                bytes: size,
-            },
-        );
-        let total = estimate
-            .counted
-            .plus(estimate.stored_since)
-            .plus(estimate.on_their_way)
-            .plus(load);
-        if estimate.stale_at.is_none()
-            || total.entries > self.cap.entries
-            || total.bytes > self.cap.bytes
-        {
-            return None;
-        }
-        estimate.on_their_way = estimate.on_their_way.plus(load);
-        Some(Place {
-            backlog: self,
-            load,
-        })
-    }
-
-    async fn count(
-        &self,
-        store: &dyn InboxStore,
-        name: &str,
-        asked_at: Instant,
-    ) -> Result<(), StoreError> {
-        let mut last = self.last_count.lock().await;
-        // Counting a huge backlog is slow, and must not become all that the store does.
-        let is_recent = |count: Count| {
-            count.took > Duration::from_millis(20) && count.began.elapsed() < count.took * 10
-        };
-        if last.is_some_and(|count| count.began >= asked_at || is_recent(count)) {
-            return Ok(());
-        }
-        let (began, stored_before) = (Instant::now(), self.lock().stored_since);
-        let stats = store.stats(name, false).await?;
-        let (took, mut estimate) = (began.elapsed(), self.lock());
-        estimate.counted = Load {
-            entries: stats.pending(),
-            bytes: stats.pending_bytes(),
-        };
-        estimate.stored_since = estimate.stored_since.minus(stored_before);
-        estimate.stale_at = Some(Instant::now() + (took * 100).max(Duration::from_secs(5)));
-        *last = Some(Count { began, took });
-        Ok(())
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Estimate> {
-        self.estimate.lock().unwrap_or_else(PoisonError::into_inner)
+impl Count {
+    fn is_reusable(self, asked_at: Instant) -> bool {
+        let is_recent = self.began.elapsed() < self.took * REUSE_FACTOR_WHEN_FULL;
+        self.began >= asked_at || (self.took > SLOW_COUNT && is_recent)
     }
 }
 
-/// Room for one entry, given back when dropped unfilled.
-pub(super) struct Place<'a> {
-    backlog: &'a Backlog,
-    load: Load,
+#[derive(Clone, Copy, Default)]
+struct Load {
+    entries: u64,
+    bytes: u64,
 }
 
-impl Place<'_> {
-    pub(super) fn fill(self) {
-        let mut estimate = self.backlog.lock();
-        estimate.stored_since = estimate.stored_since.plus(self.load);
-    }
-}
+impl Add for Load {
+    type Output = Self;
 
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        let mut estimate = self.backlog.lock();
-        estimate.on_their_way = estimate.on_their_way.minus(self.load);
-    }
-}
-
-impl Load {
-    fn plus(self, other: Self) -> Self {
+    fn add(self, other: Self) -> Self {
         Self {
             entries: self.entries + other.entries,
             bytes: self.bytes + other.bytes,
         }
     }
+}
 
-    fn minus(self, other: Self) -> Self {
+impl Sub for Load {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
         Self {
             entries: self.entries - other.entries,
             bytes: self.bytes - other.bytes,

@@ -26,17 +26,17 @@ const DEFAULT_MAX_BYTES: u64 = 10 << 30;
 #[derive(Clone)]
 #[must_use]
 pub struct Inbox {
-    pub(crate) settings: Arc<Settings>,
+    pub(super) settings: Arc<Settings>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(super) struct Settings {
     pub(super) name: String,
-    pub(crate) store: Arc<dyn InboxStore>,
+    pub(super) store: Arc<dyn InboxStore>,
     pub(super) codec: Codec,
-    pub(crate) retention: Duration,
-    pub(crate) keep_payloads: bool,
-    pub(crate) store_timeout: Duration,
+    pub(super) retention: Duration,
+    pub(super) keep_payloads: bool,
+    pub(super) store_timeout: Duration,
     pub(super) order: Option<OrderBy>,
     pub(super) replay_guard: ReplayGuard,
     pub(super) tag: Option<Arc<str>>,

@@ -1,16 +1,15 @@
-//! Keeps the number of metric series bounded, whatever requests say.
+//! Keeps the number of metric series bounded, whatever requests contain.
 
 use std::collections::BTreeSet;
 use std::sync::{PoisonError, RwLock};
 
 use crate::delivery::Delivery;
 
-/// The event header is unsigned, so a name that the sender is not known to use takes no place.
+/// The event header is not signed, so only names that the sender is known to use get a label.
 pub(super) fn event_label(delivery: &Delivery) -> &'static str {
     static EVENTS: Labels = Labels::new(256);
-    EVENTS.get(delivery.event(), |event| {
-        delivery.provider().scheme().knows(event)
-    })
+    let scheme = delivery.provider().scheme();
+    EVENTS.get(delivery.event(), |event| scheme.knows(event))
 }
 
 pub(super) fn secret_label(delivery: &Delivery) -> &'static str {
@@ -18,33 +17,32 @@ pub(super) fn secret_label(delivery: &Delivery) -> &'static str {
     SECRETS.get(delivery.secret_label(), |_| true)
 }
 
-/// The first `capacity` values that are admitted; all others become `other`.
+/// Gives the first `capacity` allowed values a label of their own. All the rest share `other`.
 struct Labels {
-    seen: RwLock<BTreeSet<&'static str>>,
+    known: RwLock<BTreeSet<&'static str>>,
     capacity: usize,
 }
 
 impl Labels {
     const fn new(capacity: usize) -> Self {
         Self {
-            seen: RwLock::new(BTreeSet::new()),
+            known: RwLock::new(BTreeSet::new()),
             capacity,
         }
     }
 
-    fn get(&self, value: &str, admits: impl FnOnce(&str) -> bool) -> &'static str {
-        if let Some(label) = self
-            .seen
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(value)
-        {
+    fn get(&self, value: &str, is_allowed: impl FnOnce(&str) -> bool) -> &'static str {
+        let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
+        if let Some(label) = known.get(value) {
             return label;
         }
-        let mut seen = self.seen.write().unwrap_or_else(PoisonError::into_inner);
-        if seen.len() < self.capacity && !seen.contains(value) && admits(value) {
-            seen.insert(value.to_owned().leak());
+        drop(known);
+
+        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
+        if known.len() < self.capacity && !known.contains(value) && is_allowed(value) {
+            // The capacity bounds what is leaked.
+            known.insert(value.to_owned().leak());
         }
-        seen.get(value).copied().unwrap_or("other")
+        known.get(value).copied().unwrap_or("other")
     }
 }

@@ -1,210 +1,216 @@
-//! One claimed delivery, from its stored bytes to what the store should be told.
+//! Runs one claimed delivery, from its stored bytes to a report of how it ended.
 
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 use tower_service::Service;
 use tracing::Instrument;
 
+use super::builder::Config;
+use super::ending::{Ending, Health, Report};
 use super::failure::FailureKind;
-use super::retry::Retries;
+use super::readiness::{NotReady, panic_message, poll_ready};
+use super::retry::RetryPolicy;
+use super::scheduler::SERVICE_REST;
 use crate::delivery::{Attempt, Delivery};
-use crate::error::{BoxError, one_line, printable};
+use crate::error::{BoxError, one_line};
 use crate::inbox::{Inbox, Unreadable};
-use crate::runtime::{offload, within};
-use crate::store::{Job, Next, Settlement, Ticket};
-use crate::telemetry;
+use crate::store::Job;
+use crate::telemetry::{self, AttemptLog, AttemptOutcome};
 
-#[derive(Debug, Clone)]
+/// How long a delivery that this process cannot read waits for a process that can.
+const UNREADABLE_DELAY: Duration = Duration::from_secs(10);
+
+/// What all attempts of one worker share.
 pub(super) struct Runner {
-    pub(super) inbox: Inbox,
-    pub(super) retries: Retries,
-    pub(super) handler_timeout: Duration,
+    inbox: Inbox,
+    retries: RetryPolicy,
+    handler_timeout: Duration,
+    log: AttemptLog,
 }
 
-/// Why a running handler is told to stop.
-#[derive(Clone, Copy)]
+/// Why a running handler is stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cancel {
     LeaseLost,
     Shutdown,
 }
 
-pub(super) struct Ended {
-    pub(super) settlement: Settlement,
-    /// What the attempt says of the destination, for the circuit breaker.
-    pub(super) is_destination_up: Option<bool>,
-}
-
-enum Fault {
-    Error(BoxError),
-    Panic(String),
-    Timeout,
-    Cancelled(Cancel),
-}
-
-/// Settles a claim as if it had not been made.
-pub(super) fn give_back(ticket: Ticket) -> Settlement {
-    Settlement {
-        ticket,
-        next: Next::Retry(Duration::ZERO),
-        error: None,
-        counts: false,
-    }
-}
-
 impl Runner {
-    /// `probe_penalty` is given while the circuit is open: then a failure costs that wait and no attempt.
+    pub(super) fn new(inbox: Inbox, config: &Config) -> Self {
+        Self {
+            inbox,
+            retries: config.retries,
+            handler_timeout: config.handler_timeout,
+            log: AttemptLog::new(),
+        }
+    }
+
+    /// Runs the job. If it is a probe, a failure costs `probe_delay` instead of an attempt.
     pub(super) async fn run<S>(
         &self,
-        handler: S,
+        service: S,
         job: Job,
-        probe_penalty: Option<Duration>,
-        cancel: oneshot::Receiver<Cancel>,
-    ) -> Ended
+        probe_delay: Option<Duration>,
+        cancelled: oneshot::Receiver<Cancel>,
+    ) -> Report
     where
         S: Service<Delivery, Error: Into<BoxError>>,
     {
-        let Job {
-            ticket,
-            key,
-            attempt,
-            payload,
-            size,
-            ..
-        } = job;
-        let inbox = self.inbox.clone();
-        let delivery = match offload(size as usize, move || inbox.decode(&payload, key)).await {
+        let ticket = job.ticket;
+        let number = job.attempt;
+        let delivery = match self.inbox.open(job).await {
             Ok(delivery) => delivery,
             Err(cause) => {
-                return Ended {
-                    settlement: unreadable(ticket, cause),
-                    is_destination_up: None,
+                return Report {
+                    ticket,
+                    ending: unreadable(cause),
+                    health: Health::Unknown,
                 };
             }
         };
         delivery.facts().attempt.get_or_init(|| Attempt {
-            number: attempt,
+            number,
             ticket: Some(ticket),
         });
 
-        let handle = async {
-            let started = Instant::now();
-            let Err(fault) = self.call(handler, delivery.clone(), cancel).await else {
-                telemetry::attempted(&delivery, "completed", None, started.elapsed());
-                let settlement = Settlement {
-                    ticket,
-                    next: Next::Complete,
-                    error: None,
-                    counts: true,
-                };
-                return Ended {
-                    settlement,
-                    is_destination_up: Some(true),
-                };
-            };
-            let (kind, error) = fault.describe();
-            let advice = if let Fault::Error(error) = &fault {
-                FailureKind::of(&**error)
-            } else {
-                FailureKind::ORDINARY
-            };
-            let blames_destination = matches!(advice, FailureKind::Transient { .. })
-                && !matches!(fault, Fault::Cancelled(_));
-            let (next, counts) = match (fault, probe_penalty, advice) {
-                (Fault::Cancelled(Cancel::Shutdown), _, _) => (Next::Retry(Duration::ZERO), false),
-                (_, Some(penalty), FailureKind::Transient { least_delay })
-                    if blames_destination =>
-                {
-                    (Next::Retry(penalty.max(least_delay)), false)
-                }
-                (_, _, FailureKind::Snooze(delay)) => (Next::Retry(delay), false),
-                _ => (self.retries.after(attempt, advice), true),
-            };
-            telemetry::attempted(
-                &delivery,
-                if next == Next::Dead {
-                    "dead"
-                } else if matches!(advice, FailureKind::Snooze(_)) {
-                    "snoozed"
-                } else {
-                    "failed"
-                },
-                Some((kind, &error)),
-                started.elapsed(),
-            );
-            let settlement = Settlement {
-                ticket,
-                next,
-                error: Some(error),
-                counts,
-            };
-            Ended {
-                settlement,
-                is_destination_up: blames_destination.then_some(false),
-            }
+        let span = telemetry::attempt_span(&delivery);
+        let started = Instant::now();
+        let call = self.call(service, delivery.clone());
+        let result = tokio::select! {
+            biased;
+            Ok(reason) = cancelled => Err(Fault::Cancelled(reason)),
+            result = call.instrument(span.clone()) => result,
         };
-        handle.instrument(telemetry::attempt_span(&delivery)).await
+        let elapsed = started.elapsed();
+
+        let _entered = span.enter();
+        let Err(fault) = result else {
+            self.log
+                .record(&delivery, AttemptOutcome::Completed, elapsed);
+            return Report {
+                ticket,
+                ending: Ending::Completed,
+                health: Health::Up,
+            };
+        };
+        let kind = fault.name();
+        let error = &fault.message();
+        let ending = self.after_fault(&fault, number, probe_delay);
+        let outcome = match ending {
+            Ending::Snoozed { .. } => AttemptOutcome::Snoozed { cause: error },
+            Ending::Dead { .. } => AttemptOutcome::Dead { kind, error },
+            _ => AttemptOutcome::Failed { kind, error },
+        };
+        self.log.record(&delivery, outcome, elapsed);
+        Report {
+            ticket,
+            ending,
+            health: fault.health(),
+        }
     }
 
-    async fn call<S>(
-        &self,
-        mut handler: S,
-        delivery: Delivery,
-        cancel: oneshot::Receiver<Cancel>,
-    ) -> Result<(), Fault>
+    async fn call<S>(&self, mut service: S, delivery: Delivery) -> Result<(), Fault>
     where
         S: Service<Delivery, Error: Into<BoxError>>,
     {
-        let handling = async move {
-            std::future::poll_fn(|cx| handler.poll_ready(cx))
-                .await
-                .map_err(Into::into)?;
-            handler.call(delivery).await.map(drop).map_err(Into::into)
-        };
-        tokio::select! {
-            biased;
-            Ok(reason) = cancel => Err(Fault::Cancelled(reason)),
-            handled = within(self.handler_timeout, AssertUnwindSafe(handling).catch_unwind()) => match handled {
-                Some(Ok(result)) => result.map_err(Fault::Error),
-                Some(Err(panic)) => {
-                    let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-                    Err(Fault::Panic(printable(text.unwrap_or("no message"), 1024)))
-                }
-                None => Err(Fault::Timeout),
-            },
+        // The service was ready before the claim. But a limiter that reserves nothing in
+        // `poll_ready` says that to every clone, and it is still right to obey it.
+        poll_fn(|cx| poll_ready(&mut service, cx))
+            .await
+            .map_err(Fault::NotReady)?;
+
+        let handle = AssertUnwindSafe(async move {
+            match service.call(delivery).await {
+                Ok(_) => Ok(()),
+                Err(error) => Err(Fault::Error(error.into())),
+            }
+        });
+        match timeout(self.handler_timeout, handle.catch_unwind()).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(panic)) => Err(Fault::Panic(panic_message(&*panic))),
+            Err(_elapsed) => Err(Fault::Timeout),
         }
     }
+
+    fn after_fault(&self, fault: &Fault, attempt: u32, probe_delay: Option<Duration>) -> Ending {
+        let error = fault.message();
+        let delay = match (fault, fault.failure_kind(), probe_delay) {
+            (Fault::Cancelled(Cancel::Shutdown), ..) => Duration::ZERO,
+            (Fault::NotReady(_), ..) => SERVICE_REST,
+            (_, FailureKind::Transient { least_delay }, Some(probe_delay))
+                if fault.health() == Health::Down =>
+            {
+                probe_delay.max(least_delay)
+            }
+            (_, kind, _) => return self.retries.after_failure(attempt, kind, error),
+        };
+        Ending::Postponed { delay, error }
+    }
+}
+
+/// Why a handler did not succeed.
+enum Fault {
+    Error(BoxError),
+    Panic(String),
+    Timeout,
+    NotReady(NotReady),
+    Cancelled(Cancel),
 }
 
 impl Fault {
-    /// Its kind and its text.
-    fn describe(&self) -> (&'static str, String) {
+    fn failure_kind(&self) -> FailureKind {
         match self {
-            Self::Error(error) => ("error", one_line(&**error)),
-            Self::Panic(text) => ("panic", format!("the handler panicked: {text}")),
-            Self::Timeout => ("timeout", "the handler timed out".to_owned()),
-            Self::Cancelled(Cancel::LeaseLost) => {
-                ("lease", "the lease could not be renewed".to_owned())
-            }
-            Self::Cancelled(Cancel::Shutdown) => ("shutdown", "the worker shut down".to_owned()),
+            Self::Error(error) => FailureKind::of(&**error),
+            _ => FailureKind::ORDINARY,
+        }
+    }
+
+    fn health(&self) -> Health {
+        match (self, self.failure_kind()) {
+            (Self::NotReady(_) | Self::Cancelled(_), _) => Health::Unknown,
+            (_, FailureKind::Transient { .. }) => Health::Down,
+            _ => Health::Unknown,
+        }
+    }
+
+    /// The `error_kind` in the log.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Error(_) => "error",
+            Self::Panic(_) => "panic",
+            Self::Timeout => "timeout",
+            Self::NotReady(_) => "not_ready",
+            Self::Cancelled(Cancel::LeaseLost) => "lease",
+            Self::Cancelled(Cancel::Shutdown) => "shutdown",
+        }
+    }
+
+    fn message(&self) -> String {
+        match self {
+            Self::Error(error) => one_line(&**error),
+            Self::Panic(message) => format!("the handler panicked: {message}"),
+            Self::Timeout => "the handler timed out".to_owned(),
+            Self::NotReady(error) => one_line(error),
+            Self::Cancelled(Cancel::LeaseLost) => "the lease could not be renewed".to_owned(),
+            Self::Cancelled(Cancel::Shutdown) => "the worker shut down".to_owned(),
         }
     }
 }
 
-/// What this process cannot read, one with the right key or version can: it waits and loses no attempt.
-fn unreadable(ticket: Ticket, cause: Unreadable) -> Settlement {
-    telemetry::outage("a stored delivery cannot be read", &cause.to_string());
-    let next = if cause == Unreadable::Damaged {
-        Next::Dead
-    } else {
-        Next::Retry(Duration::from_secs(10))
-    };
-    Settlement {
-        ticket,
-        next,
-        error: Some(cause.to_string()),
-        counts: false,
+fn unreadable(cause: Unreadable) -> Ending {
+    let error = cause.to_string();
+    telemetry::outage("a stored delivery cannot be read", &error);
+    match cause {
+        Unreadable::Damaged => Ending::Rejected { error },
+        // A process with the right key or a newer version can still read it.
+        Unreadable::NoKey | Unreadable::TooNew => Ending::Postponed {
+            delay: UNREADABLE_DELAY,
+            error,
+        },
     }
 }

@@ -1,4 +1,4 @@
-//! Workers take deliveries from an [`Inbox`](crate::Inbox) and drive any `Service<Delivery>` with them.
+//! Workers take deliveries from an [`Inbox`](crate::Inbox) and pass them to a `Service<Delivery>`.
 //!
 //! ```
 //! use tower_webhook::store::MemoryInbox;
@@ -15,8 +15,11 @@
 //!
 //! # #[tokio::main] async fn main() -> Result<(), BoxError> {
 //! let inbox = Inbox::new("mybot", MemoryInbox::new());
-//! inbox.accept(&TestDelivery::new("pull_request", r#"{"action":"opened","number":7}"#).delivery()).await?;
-//! let drained = inbox.worker(Handlers::new().on("pull_request.opened", review)).drain().await?;
+//! let opened = TestDelivery::new("pull_request", r#"{"action":"opened","number":7}"#);
+//! inbox.accept(&opened.delivery()).await?;
+//!
+//! let handlers = Handlers::new().on("pull_request.opened", review);
+//! let drained = inbox.worker(handlers).drain().await?;
 //! assert_eq!(drained.completed, 1);
 //! # Ok(()) }
 //! ```
@@ -24,17 +27,21 @@
 mod attempt;
 mod breaker;
 mod builder;
-mod dispatch;
+mod driver;
+mod ending;
 mod failure;
 #[cfg(feature = "forward")]
 mod forward;
 mod handlers;
+mod readiness;
 mod retry;
+mod routes;
+mod scheduler;
 
 pub use self::breaker::CircuitBreaker;
 pub use self::builder::Worker;
-pub use self::dispatch::Drained;
 pub use self::failure::Failure;
 #[cfg(feature = "forward")]
 pub use self::forward::Forward;
 pub use self::handlers::Handlers;
+pub use self::scheduler::Drained;

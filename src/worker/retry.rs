@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
+use super::ending::Ending;
 use super::failure::FailureKind;
-use crate::store::{Job, Next};
+use crate::store::Job;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Retries {
+pub(super) struct RetryPolicy {
     pub(super) max_attempts: u32,
     pub(super) first_delay: Duration,
     pub(super) longest_delay: Duration,
 }
 
-impl Default for Retries {
+impl Default for RetryPolicy {
     /// About 13 hours in all, which outlasts a night's outage.
     fn default() -> Self {
         Self {
@@ -23,55 +24,69 @@ impl Default for Retries {
     }
 }
 
-impl Retries {
-    pub(super) fn after(&self, attempt: u32, advice: FailureKind) -> Next {
-        match advice {
-            _ if attempt >= self.max_attempts => Next::Dead,
-            FailureKind::Permanent => Next::Dead,
-            FailureKind::RetryAfter(delay) | FailureKind::Snooze(delay) => Next::Retry(delay),
-            FailureKind::Transient { least_delay } | FailureKind::Throttled { least_delay } => {
-                Next::Retry(least_delay.max(self.backoff(attempt)))
+impl RetryPolicy {
+    /// Decides what follows when attempt number `attempt` returns an error.
+    pub(super) fn after_failure(&self, attempt: u32, kind: FailureKind, error: String) -> Ending {
+        let delay = match kind {
+            FailureKind::Permanent => return Ending::Dead { error },
+            FailureKind::Snooze(delay) => {
+                return Ending::Snoozed {
+                    delay,
+                    cause: error,
+                };
             }
+            FailureKind::RetryAfter(delay) => delay,
+            FailureKind::Transient { least_delay } | FailureKind::Throttled { least_delay } => {
+                least_delay.max(self.backoff(attempt))
+            }
+        };
+        if attempt >= self.max_attempts {
+            Ending::Dead { error }
+        } else {
+            Ending::Failed { delay, error }
         }
+    }
+
+    /// Whether this delivery may be what keeps killing the process.
+    ///
+    /// A crash cannot be blamed on one of several running deliveries, so such a one runs alone.
+    pub(super) fn needs_isolation(&self, job: &Job) -> bool {
+        job.crashes >= 2 || (job.crashes == 1 && job.attempt >= self.max_attempts)
+    }
+
+    /// Whether this delivery is out of attempts, and the process died while it ran alone.
+    pub(super) fn crashed_in_isolation(&self, job: &Job) -> bool {
+        job.crashes >= 2 && job.attempt > self.max_attempts
     }
 
     /// Jitter only lengthens a wait, so the total never falls short of what the settings promise.
     fn backoff(&self, attempt: u32) -> Duration {
-        let delay = self
-            .first_delay
-            .saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1)))
-            .min(self.longest_delay);
-        delay.saturating_add((delay / 10).mul_f64(fastrand::f64()))
-    }
-
-    /// Whether this delivery may be what keeps killing the process. A crash cannot be pinned on one
-    /// of several running deliveries, so a suspect runs alone.
-    pub(super) fn suspects(&self, job: &Job) -> bool {
-        !job.is_completed
-            && (job.crashes >= 2 || (job.crashes == 1 && job.attempt >= self.max_attempts))
-    }
-
-    /// Whether its last attempt was as a suspect, and took the process down with nobody else to blame.
-    pub(super) fn convicts(&self, job: &Job) -> bool {
-        !job.is_completed && job.crashes >= 2 && job.attempt > self.max_attempts
+        let factor = 2_u32.saturating_pow(attempt.saturating_sub(1));
+        let delay = self.first_delay.saturating_mul(factor);
+        let delay = delay.min(self.longest_delay);
+        let jitter = (delay / 10).mul_f64(fastrand::f64());
+        delay.saturating_add(jitter)
     }
 }
 
-#[test]
-fn the_default_retries_last_a_night_and_jitter_only_lengthens_them() {
-    let retries = Retries::default();
-    let delays: Vec<_> = (1..)
-        .map_while(
-            |attempt| match retries.after(attempt, FailureKind::ORDINARY) {
-                Next::Retry(delay) => Some(delay.as_secs_f64()),
-                _ => None,
-            },
-        )
-        .collect();
-    assert_eq!(delays.len(), 24);
-    for (doublings, delay) in delays.iter().enumerate() {
-        let exact = 2_f64.powi(doublings as i32).min(3600.0);
-        assert!((exact..=exact * 1.1).contains(delay), "{delay} for {exact}");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_retries_last_a_night_and_jitter_only_lengthens_them() {
+        let policy = RetryPolicy::default();
+        let fail = |attempt| policy.after_failure(attempt, FailureKind::ORDINARY, String::new());
+        let mut total = Duration::ZERO;
+        for attempt in 1..25 {
+            let Ending::Failed { delay, .. } = fail(attempt) else {
+                panic!("attempt {attempt} is not retried");
+            };
+            let exact = Duration::from_secs(2_u64.pow(attempt - 1).min(3600));
+            assert!((exact..=exact + exact / 10).contains(&delay), "{delay:?}");
+            total += delay;
+        }
+        assert!(matches!(fail(25), Ending::Dead { .. }));
+        assert!(total > Duration::from_secs(13 * 3600));
     }
-    assert!(delays.iter().sum::<f64>() > 13.0 * 3600.0);
 }

@@ -1,98 +1,78 @@
+//! Encrypted payloads in an inbox.
+
 use crate::support::*;
+use crate::workers::{errors, states, wait};
 
 fn key(name: &str) -> Secrets {
     Secrets::new(name.repeat(32)).unwrap()
 }
 
+fn encrypted(inbox: &Inbox, keys: Secrets) -> Inbox {
+    inbox.clone().encrypt_with(&keys).unwrap()
+}
+
 #[tokio::test]
 async fn stored_payloads_are_unreadable_and_keys_rotate() {
-    let (store, seen) = (MemoryInbox::new(), Seen::default());
-    let with = |keys: Secrets| {
-        Inbox::new("test", store.clone())
-            .encrypt_with(&keys)
-            .unwrap()
-    };
-    let inboxes = [
-        Inbox::new("test", store.clone()),
-        with(key("old")),
-        with(key("new").and(key("old"))),
-    ];
-    for (number, inbox) in inboxes.iter().enumerate() {
+    let store = MemoryInbox::new();
+    let plain = Inbox::new("test", store.clone());
+    let old = encrypted(&plain, key("old"));
+    let both = encrypted(&plain, key("new").and(key("old")));
+    let new = encrypted(&plain, key("new"));
+    for (number, inbox) in [&plain, &old, &both].into_iter().enumerate() {
         inbox.accept(&push(number).delivery()).await.unwrap();
-        let stored = store
-            .payload(entries(inbox).await[number].number)
-            .await
-            .unwrap()
-            .unwrap();
-        assert_eq!(
-            String::from_utf8_lossy(&stored).contains("refs/heads/main"),
-            number == 0
-        );
     }
-    let listed = entries(&inboxes[0]).await;
-    assert!(
-        inboxes[1].show(&listed[2]).await.is_err()
-            && with(key("new")).show(&listed[2]).await.is_ok()
-    );
-    let moved = Entry {
-        key: listed[1].key,
-        ..listed[2].clone()
-    };
-    assert!(
-        inboxes[2]
-            .show(&moved)
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("damaged")
-    );
 
-    inboxes[2]
-        .worker(seen.succeeding())
-        .concurrency(1)
-        .drain()
-        .await
-        .unwrap();
-    assert_eq!(
-        Vec::from_iter(seen.all().iter().map(|seen| seen.payload().clone())),
-        [0, 1, 2].map(|number| push(number).delivery().payload().clone())
-    );
-    assert!(
-        Inbox::new("test", store)
-            .encrypt_with(&Secrets::new("short").unwrap())
-            .is_err()
-    );
+    let entries = entries(&plain).await;
+    for (entry, is_readable) in entries.iter().zip([true, false, false]) {
+        let stored = store.payload(entry.number).await.unwrap().unwrap();
+        let stored = String::from_utf8_lossy(&stored);
+        assert_eq!(stored.contains("refs/heads/main"), is_readable);
+    }
+    assert!(old.show(&entries[2]).await.is_err());
+    assert!(new.show(&entries[2]).await.is_ok());
+
+    let seen = Seen::default();
+    let worker = both.worker(seen.succeeding()).concurrency(1);
+    assert_eq!(worker.drain().await.unwrap().completed, 3);
+    for (number, delivery) in seen.all().iter().enumerate() {
+        assert_eq!(delivery.payload(), push(number).delivery().payload());
+    }
+}
+
+#[tokio::test]
+async fn a_payload_cannot_be_moved_to_another_entry() {
+    let inbox = encrypted(&Inbox::new("test", MemoryInbox::new()), key("only"));
+    inbox.accept(&push(1).delivery()).await.unwrap();
+    inbox.accept(&push(2).delivery()).await.unwrap();
+    let mut entries = entries(&inbox).await;
+    entries[1].key = entries[0].key;
+    let error = inbox.show(&entries[1]).await.unwrap_err();
+    assert!(error.to_string().contains("damaged"), "{error}");
+}
+
+#[tokio::test]
+async fn a_short_key_is_refused() {
+    let inbox = Inbox::new("test", MemoryInbox::new());
+    assert!(inbox.encrypt_with(&Secrets::new("short").unwrap()).is_err());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wrong_key_is_a_clear_error_and_destroys_nothing() {
-    let (plain, seen) = (Inbox::new("test", MemoryInbox::new()), Seen::default());
-    let right = plain.clone().encrypt_with(&key("right")).unwrap();
+    let plain = Inbox::new("test", MemoryInbox::new());
+    let right = encrypted(&plain, key("right"));
     right.accept(&push(1).delivery()).await.unwrap();
-    for wrong in [plain.clone().encrypt_with(&key("wrong")).unwrap(), plain] {
+
+    let seen = Seen::default();
+    for wrong in [encrypted(&plain, key("wrong")), plain] {
         let worker = start(wrong.worker(seen.succeeding()).max_attempts(1));
-        sleep(ms(100_000)).await;
+        wait(100).await;
         worker.stop().await;
-        let entry = entries(&wrong).await.remove(0);
-        assert_eq!(
-            (entry.state, entry.attempts, seen.count()),
-            (State::Received, 0, 0)
-        );
-        assert!(
-            entry
-                .error
-                .unwrap()
-                .contains("a key that this process does not have")
-        );
+        assert_eq!(seen.count(), 0);
+        assert_eq!(states(&wrong).await, [(State::Received, 0)]);
+        assert!(errors(&wrong).await[0].contains("a key that this process does not have"));
     }
-    sleep(ms(10_000)).await;
-    assert_eq!(
-        right
-            .worker(seen.succeeding())
-            .drain()
-            .await
-            .unwrap()
-            .completed,
-        1
-    );
+
+    wait(10).await;
+    let drained = right.worker(seen.succeeding()).drain().await.unwrap();
+    assert_eq!(drained.completed, 1);
 }

@@ -11,6 +11,7 @@ mod hosts;
 mod inbox;
 mod inline;
 mod policy;
+mod readiness;
 mod routes;
 mod secrets;
 mod senders;

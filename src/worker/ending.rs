@@ -1,0 +1,61 @@
+//! How a claim on a delivery ends.
+
+use std::time::Duration;
+
+use crate::store::{Next, Settlement, Ticket};
+
+/// What becomes of a claimed delivery.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Ending {
+    /// It was handled.
+    Completed,
+    /// The attempt failed, and another follows after `delay`.
+    Failed { delay: Duration, error: String },
+    /// The attempt failed, and none follows.
+    Dead { error: String },
+    /// The handler put it off. The attempt is given back.
+    Snoozed { delay: Duration, cause: String },
+    /// It failed through no fault of its own, such as a shutdown. The attempt is given back.
+    Postponed { delay: Duration, error: String },
+    /// It cannot be run, so it becomes a dead letter without another attempt.
+    Rejected { error: String },
+    /// It goes back to the front of the queue, as if it had not been claimed.
+    Released,
+}
+
+impl Ending {
+    /// What the store is told.
+    pub(super) fn to_settlement(&self, ticket: Ticket) -> Settlement {
+        let (next, error, counts) = match self {
+            Self::Completed => (Next::Complete, None, true),
+            Self::Failed { delay, error } => (Next::Retry(*delay), Some(error), true),
+            Self::Dead { error } => (Next::Dead, Some(error), true),
+            Self::Snoozed { delay, cause } => (Next::Retry(*delay), Some(cause), false),
+            Self::Postponed { delay, error } => (Next::Retry(*delay), Some(error), false),
+            Self::Rejected { error } => (Next::Dead, Some(error), false),
+            Self::Released => (Next::Retry(Duration::ZERO), None, false),
+        };
+        Settlement {
+            ticket,
+            next,
+            error: error.cloned(),
+            counts,
+        }
+    }
+}
+
+/// What an attempt shows about the destination, for the circuit breaker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Health {
+    Up,
+    Down,
+    Unknown,
+}
+
+/// The result of one attempt.
+#[derive(Debug)]
+pub(super) struct Report {
+    pub(super) ticket: Ticket,
+    pub(super) ending: Ending,
+    pub(super) health: Health,
+}
