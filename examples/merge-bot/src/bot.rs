@@ -33,7 +33,7 @@ impl Bot {
         // This stands in for your own migrations.
         database.get().await?.batch_execute(CREATE_QUEUE).await?;
 
-        // Each repository's comments run in order, so that a `/cancel` never overtakes its `/merge`.
+        // Each repository's comments run in order, so a `/cancel` never overtakes its `/merge`.
         let store = PostgresStore::from_pool(database.clone(), None).await?;
         let inbox = Inbox::new("merge-bot", store).order_by(OrderBy::repository());
 

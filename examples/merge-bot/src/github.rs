@@ -29,7 +29,7 @@ impl GitHub {
             .app_from_rsa_pem(app_id.into(), private_key)?
             .set_connect_timeout(Some(TIMEOUT))
             .set_read_timeout(Some(TIMEOUT))
-            // The worker retries. octocrab would repeat a POST that may already have had its effect.
+            // Leave retries to the worker: octocrab would repeat a POST that may have succeeded.
             .add_retry_config(RetryConfig::None)
             .build()?;
         Ok(Self {
