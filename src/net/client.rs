@@ -1,5 +1,6 @@
 //! The HTTP client. It follows no redirect and uses no proxy.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,7 +84,10 @@ impl Client {
         };
         match timeout(limit, response).await {
             Ok(response) => Ok(response?),
-            Err(_) => Err(format!("no answer within {limit:?}").into()),
+            Err(_) => {
+                let message = format!("no answer within {limit:?}");
+                Err(io::Error::new(io::ErrorKind::TimedOut, message).into())
+            }
         }
     }
 
