@@ -33,16 +33,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             .encrypt_with(&Secrets::new([b'k'; 32]).unwrap())
             .unwrap();
         let (summary, received_at) = (Summary::default(), std::time::UNIX_EPOCH);
-        let entry = Entry {
-            number: 1,
-            key: Digest([0; 16]),
-            summary,
-            state: State::Dead,
-            attempts: 0,
-            received_at,
-            due_at: None,
-            error: None,
-        };
+        let entry = Entry::new(1, Digest([0; 16]), summary, State::Dead, received_at);
         if let Ok(Some(delivery)) = inbox.show(&entry).now_or_never().unwrap() {
             std::hint::black_box((
                 delivery.repository(),

@@ -1,13 +1,58 @@
-//! What an operator sees of an inbox.
+//! An inbox entry, as lists show it.
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::receipts::Digest;
 use crate::error::ConfigError;
 
-/// Where a delivery stands.
+/// One delivery in an inbox.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Identifies the entry in its store. Numbers are never reused.
+    pub number: i64,
+    /// The [`Receipt::key`](super::Receipt::key) of the delivery.
+    pub key: Digest,
+    /// The delivery's id, event, repository and so on.
+    pub summary: Summary,
+    /// The delivery's state.
+    pub state: State,
+    /// The number of attempts since the delivery was last accepted, redelivered or replayed.
+    pub attempts: u32,
+    /// When the store first accepted the delivery.
+    pub received_at: SystemTime,
+    /// When a worker can next claim the delivery. It is `None` if the delivery is not pending, or
+    /// if it waits for an earlier one with the same ordering key.
+    pub due_at: Option<SystemTime>,
+    /// The error of the last attempt. It is erased when the delivery completes.
+    pub error: Option<String>,
+}
+
+impl Entry {
+    /// Creates an entry with no attempts, no due time and no error. Set those fields afterwards.
+    pub fn new(
+        number: i64,
+        key: Digest,
+        summary: Summary,
+        state: State,
+        received_at: SystemTime,
+    ) -> Self {
+        Self {
+            number,
+            key,
+            summary,
+            state,
+            attempts: 0,
+            received_at,
+            due_at: None,
+            error: None,
+        }
+    }
+}
+
+/// The state of a delivery in an inbox.
 ///
 /// ```text
 /// received → processing → completed
@@ -15,16 +60,18 @@ use crate::error::ConfigError;
 ///              failed → dead → discarded
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum State {
     /// Waiting for its first attempt.
     Received,
-    /// Claimed by a worker, whose lease may have run out.
+    /// Claimed by a worker. The worker's lease may have expired.
     Processing,
     /// Waiting for a retry.
     Failed,
-    /// Out of attempts, or failed for good. It stays until an operator or a redelivery acts.
+    /// Out of attempts, or failed permanently. It stays until it is replayed, redelivered or
+    /// discarded.
     Dead,
-    /// Handled. It never runs again by itself.
+    /// Handled successfully. It runs again only if an operator replays it.
     Completed,
     /// Given up by an operator. It never runs again.
     Discarded,
@@ -41,7 +88,7 @@ impl State {
         Self::Discarded,
     ];
 
-    /// The lower-case name, which is also what parses.
+    /// Returns the state's name in lower case, which [`str::parse`] accepts.
     pub fn name(self) -> &'static str {
         match self {
             Self::Received => "received",
@@ -53,12 +100,12 @@ impl State {
         }
     }
 
-    /// Whether it suppresses redeliveries.
+    /// Whether a redelivery is ignored in this state.
     pub(crate) fn is_finished(self) -> bool {
         matches!(self, Self::Completed | Self::Discarded)
     }
 
-    /// Whether it will run without an operator.
+    /// Whether the delivery will run without an operator's help.
     pub(crate) fn is_pending(self) -> bool {
         matches!(self, Self::Received | Self::Processing | Self::Failed)
     }
@@ -74,27 +121,26 @@ impl FromStr for State {
     type Err = ConfigError;
 
     fn from_str(name: &str) -> Result<Self, ConfigError> {
-        let unknown = || {
-            ConfigError::new(format!(
-                "the states are {}",
-                Self::ALL.map(Self::name).join(", ")
-            ))
-        };
-        Self::ALL
-            .into_iter()
-            .find(|state| state.name() == name)
-            .ok_or_else(unknown)
+        let state = Self::ALL.into_iter().find(|state| state.name() == name);
+        state.ok_or_else(|| {
+            let names = Self::ALL.map(Self::name).join(", ");
+            ConfigError::new(format!("the states are {names}"))
+        })
     }
 }
 
-/// What is kept of a delivery after its payload is erased. No text in it holds a control character.
+/// The facts about a delivery that are kept after its payload is erased.
+///
+/// None of the strings contains a control character. To build one, start from
+/// [`Summary::default`] and set its fields.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Summary {
-    /// The sender's id.
+    /// The id that the sender gave the delivery.
     pub id: String,
-    /// The event.
+    /// The event's name.
     pub event: String,
-    /// The action.
+    /// The event's action.
     pub action: Option<String>,
     /// The repository's full name.
     pub repository: Option<String>,
@@ -102,199 +148,17 @@ pub struct Summary {
     pub repository_id: Option<u64>,
     /// The tenant's name.
     pub tenant: Option<String>,
-    /// The label of the secret that matched.
+    /// The label of the secret that signed the delivery.
     pub secret_label: String,
-    /// The body's length before compression.
+    /// The body's length in bytes, before compression.
     pub size: u64,
 }
 
-/// One delivery in an inbox.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Entry {
-    /// Unique in the store, and never reused.
-    pub number: i64,
-    /// The receipt's key.
-    pub key: Digest,
-    /// Which delivery it is.
-    pub summary: Summary,
-    /// Where it stands.
-    pub state: State,
-    /// Attempts since it was accepted, redelivered or replayed.
-    pub attempts: u32,
-    /// When the store first took it.
-    pub received_at: SystemTime,
-    /// When it may next be claimed; `None` when it is behind its ordering key or not pending.
-    pub due_at: Option<SystemTime>,
-    /// The last attempt's error, which is erased on completion.
-    pub error: Option<String>,
-}
-
-/// Which entries to list, oldest first. Every field that is set must match.
-///
-/// ```
-/// use tower_webhook::store::{Filter, State};
-///
-/// let dead_pushes = Filter::new().state(State::Dead).event("push").limit(20);
-/// ```
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-#[must_use]
-pub struct Filter {
-    /// See [`state`](Self::state()).
-    pub state: Option<State>,
-    /// See [`event`](Self::event()).
-    pub event: Option<String>,
-    /// See [`repository`](Self::repository()).
-    pub repository: Option<String>,
-    /// See [`secret_label`](Self::secret_label()).
-    pub secret_label: Option<String>,
-    /// See [`ids`](Self::ids()).
-    pub ids: Option<Vec<String>>,
-    /// Only entries whose `(received_at, number)` is greater.
-    pub after: Option<(SystemTime, i64)>,
-    /// See [`until`](Self::until()).
-    pub until: Option<SystemTime>,
-    /// See [`limit`](Self::limit()).
-    pub limit: u32,
-}
-
-impl Filter {
-    /// The first 100 entries.
-    pub fn new() -> Self {
-        Self {
-            state: None,
-            event: None,
-            repository: None,
-            secret_label: None,
-            ids: None,
-            after: None,
-            until: None,
-            limit: 100,
-        }
-    }
-
-    /// In this state.
-    pub fn state(self, state: State) -> Self {
-        Self {
-            state: Some(state),
-            ..self
-        }
-    }
-
-    /// Of this `event` or `event.action`.
-    pub fn event(self, pattern: impl Into<String>) -> Self {
-        Self {
-            event: Some(pattern.into()),
-            ..self
-        }
-    }
-
-    /// From this repository: its full name in any case, or its id in decimal.
-    pub fn repository(self, repository: impl ToString) -> Self {
-        Self {
-            repository: Some(repository.to_string()),
-            ..self
-        }
-    }
-
-    /// Signed with the secret of this label.
-    pub fn secret_label(self, label: impl Into<String>) -> Self {
-        Self {
-            secret_label: Some(label.into()),
-            ..self
-        }
-    }
-
-    /// With one of these delivery ids.
-    pub fn ids(self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self {
-            ids: Some(ids.into_iter().map(Into::into).collect()),
-            ..self
-        }
-    }
-
-    /// Received at or after this time.
-    pub fn since(self, time: SystemTime) -> Self {
-        Self {
-            after: self.after.max(Some((time, 0))),
-            ..self
-        }
-    }
-
-    /// Received before this time.
-    pub fn until(self, time: SystemTime) -> Self {
-        Self {
-            until: Some(time),
-            ..self
-        }
-    }
-
-    /// The next page: what follows `entry`, the last of the page before.
-    pub fn after(self, entry: &Entry) -> Self {
-        Self {
-            after: self.after.max(Some((entry.received_at, entry.number))),
-            ..self
-        }
-    }
-
-    /// At most this many.
-    pub fn limit(self, entries: u32) -> Self {
-        Self {
-            limit: entries,
-            ..self
-        }
-    }
-
-    pub(super) fn repository_id(&self) -> Option<u64> {
-        self.repository.as_ref()?.parse().ok()
-    }
-}
-
-impl Default for Filter {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-/// How many entries stand in each state.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stats {
-    counts: [u64; State::ALL.len()],
-    pending_bytes: u64,
-    oldest_pending: Option<Duration>,
-}
-
-impl Stats {
-    /// The entries in this state.
-    pub fn count(&self, state: State) -> u64 {
-        self.counts[state as usize]
-    }
-
-    /// The entries that are received, processing or failed.
-    pub fn pending(&self) -> u64 {
-        State::ALL
-            .into_iter()
-            .filter(|state| state.is_pending())
-            .map(|state| self.count(state))
-            .sum()
-    }
-
-    /// The size of the pending entries' bodies.
-    pub fn pending_bytes(&self) -> u64 {
-        self.pending_bytes
-    }
-
-    /// How long ago the oldest pending entry was accepted, or last came back from the dead.
-    pub fn oldest_pending(&self) -> Option<Duration> {
-        self.oldest_pending
-    }
-
-    /// For stores: counts a group of entries in one state, with their total size and greatest age.
-    pub fn add(&mut self, state: State, entries: u64, bytes: u64, oldest: Duration) {
-        self.counts[state as usize] += entries;
-        if state.is_pending() && entries > 0 {
-            self.pending_bytes += bytes;
-            self.oldest_pending = self.oldest_pending.max(Some(oldest));
-        }
+impl Summary {
+    /// Whether the event is `name`, or starts with `name` and a dot.
+    pub(super) fn is_event_under(&self, name: &str) -> bool {
+        self.event
+            .strip_prefix(name)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     }
 }

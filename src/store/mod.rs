@@ -1,4 +1,8 @@
-//! Where receipts and inbox entries live. Stores exchange plain records and know nothing of HTTP.
+//! Storage for receipts and for the inbox.
+//!
+//! A *receipt* records that a delivery is running or has completed, so that it does not run twice.
+//! An inbox *entry* also holds the delivery itself until a worker has handled it. Stores exchange
+//! plain records and know nothing of HTTP.
 //!
 //! | store | feature | inline ([`ReceiptStore`]) | inbox ([`InboxStore`]) |
 //! |---|---|---|---|
@@ -8,12 +12,14 @@
 //! | `PostgresStore` | `postgres` | yes | yes |
 //! | `RedisStore` | `redis` | yes | |
 //!
-//! [`Entry`], [`Filter`], [`State`] and [`Stats`] serve an inbox's management. The other types matter
-//! only to those who write a store.
+//! Use [`Entry`], [`Filter`], [`State`] and [`Stats`] to inspect and manage an inbox. Most of the
+//! other types matter only if you implement a store of your own.
 
 mod entry;
 mod error;
+mod filter;
 mod inbox;
+mod job;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -24,21 +30,23 @@ mod redis;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
-mod ticket;
+mod stats;
 
-/// For implementing the store traits.
+/// The attribute that an implementation of a store trait needs.
 pub use async_trait::async_trait;
-/// The version that [`SqliteStore`]'s closures are given.
+/// The version of rusqlite that [`SqliteStore`] is built on.
 #[cfg(feature = "sqlite")]
 pub use rusqlite;
-/// The version that [`PostgresStore`] is built on.
+/// The version of tokio-postgres that [`PostgresStore`] is built on.
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
 
-pub use self::entry::{Entry, Filter, State, Stats, Summary};
+pub use self::entry::{Entry, State, Summary};
 pub(crate) use self::error::{STORE_TIMEOUT, timed};
 pub use self::error::{StoreError, StoreErrorKind};
-pub use self::inbox::{Admission, InboxStore, Job, JobRequest, NewEntry, Next, Settlement, Topic};
+pub use self::filter::Filter;
+pub use self::inbox::{Admission, InboxStore, NewEntry};
+pub use self::job::{Job, JobRequest, Next, Settlement, Ticket, Topic};
 pub use self::memory::{MemoryInbox, MemoryStore};
 #[cfg(feature = "postgres")]
 pub use self::postgres::{PostgresPool, PostgresStore};
@@ -47,12 +55,12 @@ pub use self::receipts::{Claim, Digest, Lease, Receipt, ReceiptStore, Terms};
 pub use self::redis::RedisStore;
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::SqliteStore;
-pub use self::ticket::Ticket;
+pub use self::stats::Stats;
 
-/// A token that no other claim gets, even after a database is restored from a backup.
+/// Returns a fencing token. It is random rather than a counter, so that no token repeats after a
+/// database is restored from a backup.
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
 fn fresh_token() -> Result<i64, StoreError> {
-    getrandom::u64()
-        .map(|bits| (bits >> 1) as i64)
-        .map_err(|error| StoreError::new(error.to_string()))
+    let bits = getrandom::u64().map_err(StoreError::new)?;
+    Ok((bits >> 1).cast_signed())
 }

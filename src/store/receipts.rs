@@ -10,34 +10,35 @@ use super::error::StoreError;
 
 /// Records which deliveries are running and which have completed.
 ///
-/// Each method is one atomic step, judged by the store's own clock. Check an implementation with
-/// `testing::conformance::receipts`.
+/// Every method must be atomic. Leases are measured by the store's own clock. Test your
+/// implementation with `testing::conformance::receipts`.
 #[async_trait]
 pub trait ReceiptStore: Send + Sync + 'static {
     /// Starts an attempt, unless the delivery has completed or is running.
     ///
-    /// A completed match on either digest suppresses the request and changes nothing. Otherwise the
-    /// key's match wins, then the fingerprint's; receipts never merge. A match that has failed, or
-    /// whose lease has run out, is claimed again under a fresh token.
+    /// If the key or the fingerprint matches a completed receipt, nothing changes. Otherwise a
+    /// match on the key takes precedence over a match on the fingerprint, and two receipts are
+    /// never merged. If the matching receipt has failed or its lease has expired, it is claimed
+    /// again with a new token.
     async fn claim(&self, receipt: Receipt, terms: Terms) -> Result<Claim, StoreError>;
 
-    /// Makes the lease end [`Terms::lease`] from now.
+    /// Extends the lease to [`Terms::lease`] from now.
     ///
-    /// Like `complete` and `fail`, this returns false once the token is replaced or spent. A lease
-    /// that has merely run out is still good.
+    /// Returns false if the token is not valid, as `complete` and `fail` do. A token is valid until
+    /// it is passed to one of those two or another claim replaces it, even if its lease expires.
     async fn renew(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError>;
 
-    /// Marks the receipt completed, for at least [`Terms::retention`], and spends the token.
+    /// Marks the receipt as completed, and keeps it for at least [`Terms::retention`].
     async fn complete(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError>;
 
-    /// Lets a redelivery run at once, and spends the token.
+    /// Marks the receipt as failed, so that a redelivery can run at once.
     async fn fail(&self, lease: Lease) -> Result<bool, StoreError>;
 
-    /// Whether the receipt with this key has completed.
+    /// Returns whether the receipt with this key has completed.
     async fn is_completed(&self, key: Digest) -> Result<bool, StoreError>;
 }
 
-/// So that `Arc<dyn ReceiptStore>` can be chosen at run time.
+/// Lets a program choose its store at run time, as an `Arc<dyn ReceiptStore>`.
 #[async_trait]
 impl<T: ReceiptStore + ?Sized> ReceiptStore for Arc<T> {
     async fn claim(&self, receipt: Receipt, terms: Terms) -> Result<Claim, StoreError> {
@@ -61,17 +62,30 @@ impl<T: ReceiptStore + ?Sized> ReceiptStore for Arc<T> {
     }
 }
 
-/// The two ways to recognise a delivery.
+/// The two digests that identify a delivery.
+///
+/// Both cover the receiver's name, the sender, the tenant and the event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Receipt {
-    /// A hash of the receiver's name, the sender, the tenant, the event, the delivery id and the installation.
+    /// Identifies the delivery by its id and its installation.
     pub key: Digest,
-    /// A hash of the receiver's name, the sender, the tenant, the event and the MAC, for bytes that cannot honestly repeat.
+    /// Identifies the delivery by its signature, which catches a replay under a new id. It is
+    /// `None` if the sender may legitimately send the same bytes twice.
     pub fingerprint: Option<Digest>,
 }
 
-/// A hash that displays as hex. Digests that can meet in one receipt share their first two bytes,
-/// so a sharded store can keep them together.
+impl Receipt {
+    /// Creates a receipt from its digests.
+    pub const fn new(key: Digest, fingerprint: Option<Digest>) -> Self {
+        Self { key, fingerprint }
+    }
+}
+
+/// A 16-byte hash, which displays as hex.
+///
+/// Digests that can belong to the same receipt have the same first two bytes, so a sharded store
+/// can keep them on one shard.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 16]);
 
@@ -87,18 +101,19 @@ impl fmt::Debug for Digest {
     }
 }
 
-/// How long a claim and its receipt last.
+/// How long a lease lasts, and how long a receipt is kept.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Terms {
-    /// How long an attempt may go without renewing before another may take over.
+    /// How long an attempt can go without renewing its lease before another may take over.
     pub lease: Duration,
-    /// How long to remember the receipt. The store forgets old ones by itself.
+    /// How long to keep the receipt. The store deletes older receipts by itself.
     pub retention: Duration,
 }
 
 impl Default for Terms {
-    /// A crash is recovered from in 30 seconds. 30 days is well past the 7 that redelivery reaches back.
+    /// A lease of 30 seconds and a retention of 30 days, which is well beyond the 7 days in which a
+    /// delivery can be redelivered.
     fn default() -> Self {
         Self {
             lease: Duration::from_secs(30),
@@ -107,29 +122,39 @@ impl Default for Terms {
     }
 }
 
-/// The answer to [`ReceiptStore::claim`].
+/// The result of [`ReceiptStore::claim`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Claim {
-    /// Run the delivery.
+    /// The caller may run the delivery.
     Granted {
-        /// What renews, completes or fails this attempt.
+        /// Pass this to the store to renew, complete or fail the attempt.
         lease: Lease,
-        /// How often the receipt has been claimed, this time included.
+        /// The number of times that the receipt has been claimed, including this one.
         attempt: u32,
     },
-    /// Another attempt holds a lease that has not run out.
+    /// Another attempt holds a lease that has not expired.
     InProgress,
     /// The key matches a completed receipt.
     Duplicate,
-    /// Only the fingerprint matches a completed receipt.
+    /// The fingerprint matches a completed receipt, and the key does not.
     Replay,
 }
 
-/// One attempt's hold on a receipt.
+/// Proves that an attempt holds a receipt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Lease {
-    /// The key of the receipt that was claimed; not the request's when only the fingerprint matched.
+    /// The key of the receipt that was claimed. It differs from the request's key if only the
+    /// fingerprint matched.
     pub key: Digest,
-    /// Different for every claim.
+    /// The fencing token, which is different for every claim.
     pub token: i64,
+}
+
+impl Lease {
+    /// Creates a lease on the receipt with this key.
+    pub const fn new(key: Digest, token: i64) -> Self {
+        Self { key, token }
+    }
 }

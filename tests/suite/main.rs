@@ -10,6 +10,7 @@ mod events;
 mod hosts;
 mod inbox;
 mod inline;
+mod own_store;
 mod policy;
 mod readiness;
 mod routes;

@@ -1,6 +1,12 @@
+//! The SQLite store.
+
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use futures_util::future::join_all;
+use tokio::sync::Notify;
+use tower_webhook::dedupe::DedupeLayer;
+use tower_webhook::inbox::OrderBy;
 use tower_webhook::store::rusqlite::Connection;
 
 use crate::support::*;
@@ -9,17 +15,18 @@ async fn open(dir: &Path) -> SqliteStore {
     SqliteStore::open(dir.join("webhooks.db")).await.unwrap()
 }
 
-async fn rows(store: &SqliteStore, table: &'static str) -> i64 {
-    store
-        .transaction(move |db| {
-            Ok(
-                db.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| {
-                    row.get(0)
-                })?,
-            )
-        })
-        .await
-        .unwrap()
+async fn execute(store: &SqliteStore, sql: &'static str) {
+    let executed = store.transaction(|db| Ok(db.execute_batch(sql)?));
+    executed.await.unwrap();
+}
+
+/// Runs a query that selects one value.
+async fn select<T>(store: &SqliteStore, sql: &'static str) -> T
+where
+    T: rusqlite::types::FromSql + Send + 'static,
+{
+    let selected = store.transaction(|db| Ok(db.query_row(sql, [], |row| row.get(0))?));
+    selected.await.unwrap()
 }
 
 #[tokio::test]
@@ -32,146 +39,171 @@ async fn it_conforms() {
 
 #[tokio::test]
 async fn its_files_are_private_and_its_commits_synced() {
+    const SYNCHRONOUS_FULL: i64 = 2;
     let dir = scratch();
     let store = open(dir.path()).await;
-    let modes: Vec<_> = dir
-        .path()
-        .read_dir()
-        .unwrap()
+
+    let files = dir.path().read_dir().unwrap();
+    let modes: Vec<_> = files
         .map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777)
         .collect();
     assert_eq!(modes, [0o600; 3]);
-    let settings = store.transaction(|db| {
-        Ok(db.query_row(
-            "SELECT * FROM pragma_journal_mode, pragma_synchronous",
-            [],
-            |row| <(String, i64)>::try_from(row),
-        )?)
-    });
-    assert_eq!(settings.await.unwrap(), ("wal".to_owned(), 2));
+    let journal_mode: String = select(&store, "SELECT * FROM pragma_journal_mode").await;
+    assert_eq!(journal_mode, "wal");
+    let synchronous: i64 = select(&store, "SELECT * FROM pragma_synchronous").await;
+    assert_eq!(synchronous, SYNCHRONOUS_FULL);
+}
+
+/// Gives `webhooks.db` a newer schema, and creates `corrupt.db`.
+async fn create_unusable_files(dir: &Path) {
+    execute(&open(dir).await, "INSERT INTO webhook_schema VALUES (99)").await;
+    std::fs::write(dir.join("corrupt.db"), "not a database".repeat(100)).unwrap();
 }
 
 #[tokio::test]
-async fn a_newer_schema_a_corrupt_file_and_a_missing_folder_are_named_at_start_up() {
+async fn a_failure_to_open_has_a_kind_and_a_source() {
     let dir = scratch();
-    open(dir.path())
-        .await
-        .transaction(|db| Ok(db.execute("INSERT INTO webhook_schema VALUES (99)", [])?))
-        .await
-        .unwrap();
-    std::fs::write(dir.path().join("corrupt.db"), "not a database".repeat(100)).unwrap();
-    for (file, cause) in [
-        ("webhooks.db", "version 99, newer"),
-        ("corrupt.db", "not a database"),
-        ("none/x.db", "No such file"),
-        (":memory:", "needs a file"),
-    ] {
-        run(&mut cli(
-            dir.path(),
-            &format!("serve --inbox sqlite:{file}"),
-        ))
-        .await
-        .fails_with(cause);
+    create_unusable_files(dir.path()).await;
+    let error_of = async |file| SqliteStore::open(dir.path().join(file)).await.unwrap_err();
+
+    let newer = error_of("webhooks.db").await;
+    assert_eq!(newer.kind(), StoreErrorKind::NewerSchema);
+
+    let corrupt = error_of("corrupt.db").await;
+    assert_eq!(corrupt.kind(), StoreErrorKind::Other);
+    let text = corrupt.to_string();
+    assert!(text.starts_with("cannot open "), "{text}");
+    assert!(
+        text.contains("corrupt.db: file is not a database"),
+        "{text}"
+    );
+    assert!(find_source::<rusqlite::Error>(&corrupt).is_some());
+
+    let missing = error_of("none/x.db").await;
+    let cause = find_source::<std::io::Error>(&missing).unwrap();
+    assert_eq!(cause.kind(), std::io::ErrorKind::NotFound);
+}
+
+#[tokio::test]
+async fn every_call_in_a_failed_batch_gets_the_drivers_error() {
+    let dir = scratch();
+    let store = open(dir.path()).await;
+    execute(&store, "DROP TABLE webhook_receipts").await;
+
+    let calls = (0..20).map(|byte| store.is_completed(Digest([byte; 16])));
+    for result in join_all(calls).await {
+        let error = result.unwrap_err();
+        assert!(find_source::<rusqlite::Error>(&error).is_some(), "{error}");
     }
 }
 
 #[tokio::test]
 async fn eight_openers_migrate_one_file_at_once() {
     let dir = scratch();
-    let stores = futures_util::future::join_all((0..8).map(|_| open(dir.path()))).await;
-    assert_eq!(rows(&stores[0], "webhook_schema").await, 1);
+    let stores = join_all((0..8).map(|_| open(dir.path()))).await;
+    let versions: i64 = select(&stores[0], "SELECT count(*) FROM webhook_schema").await;
+    assert_eq!(versions, 1);
+}
+
+fn insert_effect(db: &Connection) -> Result<(), BoxError> {
+    db.execute("INSERT INTO effects VALUES (1)", [])?;
+    Ok(())
+}
+
+fn insert_then_fail(db: &Connection) -> Result<(), BoxError> {
+    insert_effect(db)?;
+    Err("undone".into())
+}
+
+fn insert_then_panic(db: &Connection) -> Result<(), BoxError> {
+    insert_effect(db)?;
+    panic!("undone");
 }
 
 #[tokio::test]
 async fn effects_commit_with_the_completion_or_not_at_all() {
     let dir = scratch();
-    let (store, seen) = (open(dir.path()).await, Seen::default());
-    store
-        .transaction(|db| Ok(db.execute("CREATE TABLE effects (id)", [])?))
-        .await
-        .unwrap();
+    let store = open(dir.path()).await;
+    execute(&store, "CREATE TABLE effects (id)").await;
     let inbox = Inbox::new("test", store.clone());
     inbox.accept(&push(1).delivery()).await.unwrap();
 
-    let (shared, history) = (store.clone(), seen.clone());
-    let handlers = seen.handlers(move |delivery| {
-        let (store, stale) = (shared.clone(), history.all()[0].ticket().unwrap());
-        let (attempt, insert) = (delivery.attempt(), |db: &Connection| {
-            Ok(db.execute("INSERT INTO effects VALUES (1)", [])?)
-        });
-        async move {
-            match attempt {
-                1 => {
-                    store
-                        .complete_with(delivery.ticket()?, move |db| {
-                            insert(db).and(Err("undone".into()))
-                        })
-                        .await
+    let seen = Seen::default();
+    let error_kinds = Arc::new(Mutex::new(Vec::new()));
+    let handlers = seen.handlers({
+        let store = store.clone();
+        let seen = seen.clone();
+        let error_kinds = error_kinds.clone();
+        move |delivery| {
+            let store = store.clone();
+            let error_kinds = error_kinds.clone();
+            let first_ticket = seen.all()[0].ticket().unwrap();
+            async move {
+                let ticket = delivery.ticket()?;
+                let result = match delivery.attempt() {
+                    1 => store.complete_with(ticket, insert_then_fail).await,
+                    2 => store.complete_with(ticket, insert_then_panic).await,
+                    3 => store.complete_with(first_ticket, insert_effect).await,
+                    _ => {
+                        store.complete_with(ticket, insert_effect).await?;
+                        store.complete_with(ticket, insert_effect).await
+                    }
+                };
+                if let Err(error) = &result {
+                    let kind = error.downcast_ref().map(StoreError::kind);
+                    error_kinds.lock().unwrap().push(kind);
                 }
-                2 => {
-                    store
-                        .complete_with(delivery.ticket()?, move |db| {
-                            insert(db).map(|_| panic!("undone"))
-                        })
-                        .await
-                }
-                3 => store.complete_with(stale, insert).await.map(drop),
-                _ => store
-                    .complete_with(delivery.ticket()?, insert)
-                    .await
-                    .and(store.complete_with(delivery.ticket()?, insert).await)
-                    .map(drop),
+                result
             }
         }
     });
-    inbox
-        .worker(handlers)
-        .backoff(Duration::ZERO, Duration::ZERO)
-        .drain()
-        .await
-        .unwrap();
-    assert_eq!(
-        (
-            seen.count(),
-            rows(&store, "effects").await,
-            count(&inbox, State::Completed).await
-        ),
-        (4, 1, 1)
-    );
+    let worker = inbox.worker(handlers).backoff(ms(0), ms(0));
+    worker.drain().await.unwrap();
+
+    assert_eq!(seen.count(), 4);
+    let effects: i64 = select(&store, "SELECT count(*) FROM effects").await;
+    assert_eq!(effects, 1);
+    assert_eq!(count(&inbox, State::Completed).await, 1);
+    let expected = [
+        None,
+        Some(StoreErrorKind::Other),
+        Some(StoreErrorKind::TakenOver),
+        Some(StoreErrorKind::TakenOver),
+    ];
+    assert_eq!(*error_kinds.lock().unwrap(), expected);
 }
 
 #[tokio::test]
 async fn a_completion_in_a_transaction_outlives_its_worker() {
     let dir = scratch();
-    let (store, seen, committed) = (
-        open(dir.path()).await,
-        Seen::default(),
-        Arc::new(tokio::sync::Notify::new()),
-    );
-    let inbox = Inbox::new("test", store.clone()).order_by(inbox::OrderBy::repository());
+    let store = open(dir.path()).await;
+    let inbox = Inbox::new("test", store.clone()).order_by(OrderBy::repository());
     for number in [1, 2] {
         inbox.accept(&push(number).delivery()).await.unwrap();
     }
-    let signal = committed.clone();
-    let commit_then_hang = seen.handlers(move |delivery| {
-        let (store, signal) = (store.clone(), signal.clone());
-        async move {
-            (
-                store.complete_with(delivery.ticket()?, |_| Ok(())).await?,
-                signal.notify_one(),
-                std::future::pending().await,
-            )
-                .2
+
+    let seen = Seen::default();
+    let committed = Arc::new(Notify::new());
+    let commit_then_hang = seen.handlers({
+        let committed = committed.clone();
+        move |delivery| {
+            let store = store.clone();
+            let committed = committed.clone();
+            async move {
+                store.complete_with(delivery.ticket()?, |_| Ok(())).await?;
+                committed.notify_one();
+                std::future::pending().await
+            }
         }
     });
+    // The worker is dropped before it can settle the delivery.
     tokio::select! {
         () = committed.notified() => {}
         drained = inbox.worker(commit_then_hang).lease(ms(1000)).drain() => panic!("{drained:?}"),
     }
-    assert_eq!(
-        inbox.accept(&push(1).delivery()).await.unwrap(),
-        Admission::Duplicate
-    );
+
+    let redelivery = inbox.accept(&push(1).delivery()).await.unwrap();
+    assert_eq!(redelivery, Admission::Duplicate);
     let worker = start(inbox.worker(seen.succeeding()));
     eventually(async || count(&inbox, State::Completed).await == 2).await;
     worker.stop().await;
@@ -181,28 +213,28 @@ async fn a_completion_in_a_transaction_outlives_its_worker() {
 #[tokio::test]
 async fn what_completed_inline_stays_completed_in_the_inbox_and_back() {
     let dir = scratch();
-    let store = open(dir.path()).await;
-    crate::replicas::completions_survive_a_change_of_mode(store).await;
+    completions_survive_a_change_of_mode(open(dir.path()).await).await;
 }
 
 #[tokio::test]
 async fn a_locked_file_gives_503_cancels_a_handler_at_its_lease_and_then_resumes() {
     let dir = scratch();
-    let (inbox, seen) = (
-        Inbox::new("test", open(dir.path()).await).store_timeout(ms(1000)),
-        Seen::default(),
-    );
-    let (receiver, cancelled) = (github().inbox(&inbox).unwrap(), Arc::new(()));
-    let running = Arc::downgrade(&cancelled);
-    let guard = Arc::new(Mutex::new(Some(cancelled)));
+    let inbox = Inbox::new("test", open(dir.path()).await).store_timeout(ms(1000));
+    let receiver = github().inbox(&inbox).unwrap();
+    let deliver_second = async || answer(receiver.clone(), push(2).signed(&secrets())).await;
+
+    // The first call takes the guard and hangs, so the guard is dropped when it is cancelled.
+    let guard = Arc::new(());
+    let first_call = Arc::downgrade(&guard);
+    let guard = Mutex::new(Some(guard));
+    let seen = Seen::default();
     let handlers = seen.handlers(move |_| {
-        let first = guard.lock().unwrap().take();
+        let guard = guard.lock().unwrap().take();
         async move {
-            if first.is_some() {
-                std::future::pending().await
-            } else {
-                Ok(())
+            if guard.is_some() {
+                std::future::pending::<()>().await;
             }
+            Ok(())
         }
     });
     let worker = start(inbox.worker(handlers).lease(ms(1500)).backoff(ms(0), ms(0)));
@@ -211,139 +243,136 @@ async fn a_locked_file_gives_503_cancels_a_handler_at_its_lease_and_then_resumes
 
     let lock = Connection::open(dir.path().join("webhooks.db")).unwrap();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
-    assert_eq!(
-        answer(receiver.clone(), push(2).signed(&secrets()))
-            .await
-            .status,
-        503
-    );
-    eventually(async || running.upgrade().is_none()).await;
+    assert_eq!(deliver_second().await.status, 503);
+    let error = inbox.accept(&push(2).delivery()).await.unwrap_err();
+    assert_eq!(error.kind(), StoreErrorKind::Timeout);
+    eventually(async || first_call.upgrade().is_none()).await;
+
     drop(lock);
-    eventually(async || {
-        answer(receiver.clone(), push(2).signed(&secrets()))
-            .await
-            .status
-            < 300
-    })
-    .await;
+    eventually(async || deliver_second().await.status < 300).await;
     eventually(async || count(&inbox, State::Completed).await == 2).await;
     worker.stop().await;
 }
 
 #[tokio::test]
-async fn a_full_disk_gives_503_and_service_resumes_with_nothing_lost() {
-    let (dir, http) = (scratch(), Http::new());
-    // A limit on file size makes writes fail as a full disk does, and needs no mount.
-    let mut command = std::process::Command::new("sh");
-    command.args([
-        "-c",
-        r#"trap '' XFSZ; exec "$0" serve --no-worker --addr 127.0.0.1:0"#,
-        env!("CARGO_BIN_EXE_tower-webhook"),
-    ]);
-    let mut server = Process::listening(
-        command
-            .current_dir(dir.path())
-            .env("WEBHOOK_SECRET", SECRET),
-    )
-    .await;
-    let pid = server.pid().to_string();
-    let limit = async |size: &str| {
-        run(std::process::Command::new("prlimit").args([
-            "--pid",
-            &pid,
-            &format!("--fsize={size}:"),
-        ]))
-        .await
-        .ok()
-    };
-    limit("400000").await;
-    let mut statuses = Vec::new();
-    for number in 0..40 {
-        statuses.push(http.deliver(server.addr, &push(number)).await.status);
-    }
-    assert!(
-        statuses.starts_with(&[202])
-            && statuses.contains(&503)
-            && statuses.iter().all(|status| matches!(status, 202 | 503)),
-        "{statuses:?}"
-    );
-    limit("unlimited").await;
-    assert_eq!(http.deliver(server.addr, &push(40)).await.status, 202);
-    server.kill();
-
-    let stored = entries(&Inbox::new("default", open(dir.path()).await)).await;
-    for number in (0..=40).filter(|&number| statuses.get(number) != Some(&503)) {
-        assert!(
-            stored
-                .iter()
-                .any(|entry| entry.summary.id == format!("id-{number}")),
-            "lost {number}"
-        );
-    }
-}
-
-#[tokio::test]
-async fn a_file_that_goes_missing_or_bad_gives_503_until_it_is_restored() {
-    let (dir, http) = (scratch(), Http::new());
-    let (server, file) = (
-        Process::listening(&mut cli(dir.path(), "serve --no-worker")).await,
-        dir.path().join("webhooks.db"),
-    );
-    assert_eq!(http.deliver(server.addr, &push(1)).await.status, 202);
-    Connection::open(&file)
-        .unwrap()
-        .execute("VACUUM INTO ?1", [dir.path().join("backup").to_str()])
-        .unwrap();
-    for suffix in ["", "-wal", "-shm"] {
-        std::fs::remove_file(dir.path().join(format!("webhooks.db{suffix}"))).unwrap();
-    }
-    assert_eq!(http.deliver(server.addr, &push(2)).await.status, 503);
-    std::fs::write(&file, "not a database".repeat(100)).unwrap();
-    assert_eq!(http.deliver(server.addr, &push(2)).await.status, 503);
-    std::fs::rename(dir.path().join("backup"), &file).unwrap();
-    eventually(async || http.deliver(server.addr, &push(2)).await.status == 202).await;
-    assert_eq!(
-        entries(&Inbox::new("default", open(dir.path()).await))
-            .await
-            .len(),
-        2
-    );
-}
-
-#[tokio::test]
 async fn the_file_stops_growing_under_steady_load() {
+    const PER_ROUND: usize = 300;
     let dir = scratch();
     let store = open(dir.path()).await;
     let inbox = Inbox::new("test", store.clone());
-    let inline = github()
-        .dedupe_with(dedupe::DedupeLayer::new("inline", store.clone()).retention(Duration::ZERO))
-        .build()
-        .unwrap()
-        .layer(Seen::default());
-    let mut pages = Vec::new();
+    let dedupe = DedupeLayer::new("inline", store.clone()).retention(Duration::ZERO);
+    let webhook = github().dedupe_with(dedupe).build().unwrap();
+    let inline = webhook.layer(Seen::default());
+
+    let mut pages: Vec<i64> = Vec::new();
     for round in 0..10 {
-        let deliver = async |number| {
-            (
-                inbox.accept(&push(number).delivery()).await.unwrap(),
-                answer(inline.clone(), push(number).signed(&secrets())).await,
-            )
-        };
-        futures_util::future::join_all((round * 300..round * 300 + 300).map(deliver)).await;
-        inbox
-            .worker(Seen::default().succeeding())
-            .concurrency(64)
-            .drain()
-            .await
-            .unwrap();
-        assert_eq!(inbox.prune(Duration::ZERO).await.unwrap(), 300);
-        pages.push(
-            store
-                .transaction(|db| {
-                    Ok(db.query_row("PRAGMA page_count", [], |row| row.get::<_, i64>(0))?)
-                })
-                .await
-                .unwrap(),
-        );
+        let numbers = round * PER_ROUND..(round + 1) * PER_ROUND;
+        join_all(numbers.map(async |number| {
+            inbox.accept(&push(number).delivery()).await.unwrap();
+            answer(inline.clone(), push(number).signed(&secrets())).await;
+        }))
+        .await;
+        let worker = inbox.worker(Seen::default().succeeding()).concurrency(64);
+        worker.drain().await.unwrap();
+        assert_eq!(inbox.prune(Duration::ZERO).await.unwrap(), PER_ROUND as u64);
+        pages.push(select(&store, "PRAGMA page_count").await);
     }
     assert!(pages[9] <= pages[2] * 12 / 10, "{pages:?}");
+}
+
+#[cfg(feature = "cli")]
+mod program {
+    use std::process::Command;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_newer_schema_a_corrupt_file_and_a_missing_folder_are_named_at_start_up() {
+        let dir = scratch();
+        create_unusable_files(dir.path()).await;
+        for (file, cause) in [
+            ("webhooks.db", "version 99, newer"),
+            ("corrupt.db", "not a database"),
+            ("none/x.db", "No such file"),
+            (":memory:", "needs a file"),
+        ] {
+            let mut serve = cli(dir.path(), &format!("serve --inbox sqlite:{file}"));
+            run(&mut serve).await.fails_with(cause);
+        }
+    }
+
+    /// A limit on file size makes writes fail as a full disk does, and needs no mount.
+    async fn limit_file_size(process: &Process, bytes: &str) {
+        let mut prlimit = Command::new("prlimit");
+        prlimit.arg(format!("--pid={}", process.pid()));
+        prlimit.arg(format!("--fsize={bytes}:"));
+        run(&mut prlimit).await.ok();
+    }
+
+    #[tokio::test]
+    async fn a_full_disk_gives_503_and_service_resumes_with_nothing_lost() {
+        let dir = scratch();
+        let http = Http::new();
+        // Unless SIGXFSZ is ignored, reaching the limit kills the process.
+        let script = r#"trap '' XFSZ; exec "$0" serve --no-worker --addr 127.0.0.1:0"#;
+        let mut serve = Command::new("sh");
+        serve
+            .args(["-c", script, env!("CARGO_BIN_EXE_tower-webhook")])
+            .current_dir(dir.path())
+            .env("WEBHOOK_SECRET", SECRET);
+        let mut server = Process::listening(&mut serve).await;
+
+        limit_file_size(&server, "400000").await;
+        let mut acknowledged = Vec::new();
+        for number in 0..40 {
+            match http.deliver(server.addr, &push(number)).await.status {
+                202 => acknowledged.push(number),
+                status => assert_eq!(status, 503),
+            }
+        }
+        assert_eq!(acknowledged.first(), Some(&0));
+        assert!(acknowledged.len() < 40, "the disk never filled up");
+
+        limit_file_size(&server, "unlimited").await;
+        assert_eq!(http.deliver(server.addr, &push(40)).await.status, 202);
+        acknowledged.push(40);
+        server.kill();
+
+        let stored = entries(&Inbox::new("default", open(dir.path()).await)).await;
+        for number in acknowledged {
+            let id = format!("id-{number}");
+            assert!(
+                stored.iter().any(|entry| entry.summary.id == id),
+                "lost {id}"
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_file_that_goes_missing_or_bad_gives_503_until_it_is_restored() {
+        let dir = scratch();
+        let file = dir.path().join("webhooks.db");
+        let backup = dir.path().join("backup");
+        let http = Http::new();
+        let server = Process::listening(&mut cli(dir.path(), "serve --no-worker")).await;
+        let status = async |number| http.deliver(server.addr, &push(number)).await.status;
+
+        assert_eq!(status(1).await, 202);
+        Connection::open(&file)
+            .unwrap()
+            .execute("VACUUM INTO ?", [backup.to_str()])
+            .unwrap();
+
+        for name in ["webhooks.db", "webhooks.db-wal", "webhooks.db-shm"] {
+            std::fs::remove_file(dir.path().join(name)).unwrap();
+        }
+        assert_eq!(status(2).await, 503);
+        std::fs::write(&file, "not a database".repeat(100)).unwrap();
+        assert_eq!(status(2).await, 503);
+
+        std::fs::rename(backup, &file).unwrap();
+        eventually(async || status(2).await == 202).await;
+        let inbox = Inbox::new("default", open(dir.path()).await);
+        assert_eq!(entries(&inbox).await.len(), 2);
+    }
 }

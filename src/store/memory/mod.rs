@@ -1,6 +1,7 @@
-//! Stores that last as long as the process.
+//! Stores that keep everything in this process's memory.
 
 mod completed;
+mod entries;
 mod inbox;
 mod receipts;
 
@@ -11,7 +12,7 @@ use tokio::time::Instant;
 pub use self::inbox::MemoryInbox;
 pub use self::receipts::MemoryStore;
 
-/// Time since a store was made. It follows tokio's clock, which tests can pause.
+/// Measures the time since a store was created. It follows tokio's clock, which tests can pause.
 #[derive(Clone, Copy)]
 struct Clock(Instant);
 

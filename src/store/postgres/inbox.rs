@@ -1,17 +1,20 @@
+//! [`InboxStore`] for PostgreSQL.
+
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::watch;
-use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
+use super::batcher::column;
+use super::database::Params;
+use super::rows;
 use super::store::PostgresStore;
-use crate::error::BoxError;
-use crate::store::sql::{from_micros, micros, state_and_delay};
+use crate::store::sql::micros;
 use crate::store::{
-    Admission, Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Settlement, State,
-    Stats, StoreError, Summary, Ticket, fresh_token,
+    Admission, Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Next, Settlement,
+    State, Stats, StoreError, Ticket, fresh_token,
 };
 
 #[async_trait]
@@ -22,46 +25,45 @@ impl InboxStore for PostgresStore {
     }
 
     async fn claim(&self, request: &JobRequest) -> Result<Vec<Job>, StoreError> {
+        let topics = request.topics.as_deref();
+        let events = topics.map(|topics| column(topics, |topic| &topic.event));
+        let actions = topics.map(|topics| column(topics, |topic| &topic.action));
+        let bytes = i64::try_from(request.bytes).unwrap_or(i64::MAX);
         let token = fresh_token()?;
-        let topics = request.topics.as_ref().map(|topics| {
-            topics
-                .iter()
-                .map(|topic| (&topic.event, &topic.action))
-                .unzip::<_, _, Vec<_>, Vec<_>>()
-        });
-        let (events, actions) = topics.unzip();
-        self.database
-            .map(
+        let params: Params<'_> = &[
+            (&request.receiver, Type::TEXT),
+            (&events, Type::TEXT_ARRAY),
+            (&actions, Type::TEXT_ARRAY),
+            (&i64::from(request.limit), Type::INT8),
+            (&bytes, Type::INT8),
+            (&micros(request.lease), Type::INT8),
+            (&token, Type::INT8),
+        ];
+        let (database, sql) = match topics {
+            Some(_) => (
+                &self.database.without_sorts(),
+                include_str!("sql/claim_topics.sql"),
+            ),
+            None => (
+                &self.database,
                 "SELECT * FROM tower_webhook.claim($1, $2, $3, $4, $5, $6, $7)",
-                &[
-                    (&request.receiver, Type::TEXT),
-                    (&events, Type::TEXT_ARRAY),
-                    (&actions, Type::TEXT_ARRAY),
-                    (&i64::from(request.limit), Type::INT8),
-                    (
-                        &i64::try_from(request.bytes).unwrap_or(i64::MAX),
-                        Type::INT8,
-                    ),
-                    (&micros(request.lease), Type::INT8),
-                    (&token, Type::INT8),
-                ],
-                |row| job(row, token),
-            )
+            ),
+        };
+        database
+            .query_map(sql, params, |row| rows::job(row, token))
             .await
     }
 
     async fn renew(&self, tickets: &[Ticket], lease: Duration) -> Result<Vec<bool>, StoreError> {
-        let (entries, tokens): (Vec<_>, Vec<_>) = tickets
-            .iter()
-            .map(|ticket| (ticket.entry, ticket.token))
-            .unzip();
-        let parameters = [
-            (&entries as _, Type::INT8_ARRAY),
-            (&tokens as _, Type::INT8_ARRAY),
-            (&micros(lease) as _, Type::INT8),
-        ];
         self.database
-            .value("SELECT tower_webhook.renew($1, $2, $3)", &parameters)
+            .query_value(
+                "SELECT tower_webhook.renew($1, $2, $3)",
+                &[
+                    (&column(tickets, |ticket| ticket.entry), Type::INT8_ARRAY),
+                    (&column(tickets, |ticket| ticket.token), Type::INT8_ARRAY),
+                    (&micros(lease), Type::INT8),
+                ],
+            )
             .await
     }
 
@@ -70,21 +72,15 @@ impl InboxStore for PostgresStore {
         settlements: &[Settlement],
         keep_payloads: bool,
     ) -> Result<Vec<Option<State>>, StoreError> {
-        let (entries, tokens): (Vec<_>, Vec<_>) = settlements
-            .iter()
-            .map(|each| (each.ticket.entry, each.ticket.token))
-            .unzip();
-        let (states, delays): (Vec<_>, Vec<_>) = settlements
-            .iter()
-            .map(|each| state_and_delay(each.next))
-            .unzip();
-        let (errors, counts): (Vec<_>, Vec<_>) = settlements
-            .iter()
-            .map(|each| (&each.error, each.counts))
-            .unzip();
-        let settled: Vec<Option<String>> = self
+        let entries = column(settlements, |settlement| settlement.ticket.entry);
+        let tokens = column(settlements, |settlement| settlement.ticket.token);
+        let states = column(settlements, |settlement| next_state(settlement.next).name());
+        let delays = column(settlements, |settlement| delay_micros(settlement.next));
+        let errors = column(settlements, |settlement| &settlement.error);
+        let counts = column(settlements, |settlement| settlement.counts);
+        let new_states: Vec<Option<String>> = self
             .database
-            .value(
+            .query_value(
                 "SELECT tower_webhook.settle($1, $2, $3, $4, $5, $6, $7)",
                 &[
                     (&entries, Type::INT8_ARRAY),
@@ -97,15 +93,11 @@ impl InboxStore for PostgresStore {
                 ],
             )
             .await?;
-        settled
-            .into_iter()
-            .map(|state| {
-                state
-                    .map(|name| name.parse())
-                    .transpose()
-                    .map_err(StoreError::new)
-            })
-            .collect()
+        new_states
+            .iter()
+            .map(|name| name.as_deref().map(str::parse).transpose())
+            .collect::<Result<_, _>>()
+            .map_err(StoreError::new)
     }
 
     fn wakeups(&self) -> watch::Receiver<()> {
@@ -113,41 +105,35 @@ impl InboxStore for PostgresStore {
     }
 
     async fn receivers(&self) -> Result<Vec<String>, StoreError> {
+        // One index lookup for each name. DISTINCT would read the whole index.
+        let sql = "
+            WITH RECURSIVE names (name) AS (
+                SELECT min(receiver) FROM tower_webhook.deliveries
+                UNION ALL
+                SELECT (SELECT min(receiver) FROM tower_webhook.deliveries WHERE receiver > name)
+                FROM names WHERE name IS NOT NULL
+            )
+            SELECT name FROM names WHERE name IS NOT NULL";
         self.database
-            .map(include_str!("sql/receivers.sql"), &[], |row| {
-                Ok(row.try_get(0)?)
-            })
+            .query_map(sql, &[], |row| Ok(row.try_get("name")?))
             .await
     }
 
     async fn stats(&self, receiver: &str, with_finished: bool) -> Result<Stats, StoreError> {
-        let group = |row: &Row| {
-            Ok((
-                row.try_get::<_, &str>(0)?.parse()?,
-                unsigned(row, 1)?,
-                unsigned(row, 2)?,
-                from_micros(row.try_get(3)?),
-            ))
-        };
         let groups = self
             .database
-            .map(
+            .query(
                 include_str!("sql/stats.sql"),
                 &[(&receiver, Type::TEXT), (&with_finished, Type::BOOL)],
-                group,
             )
             .await?;
-        let mut stats = Stats::default();
-        groups
-            .into_iter()
-            .for_each(|(state, entries, bytes, oldest)| stats.add(state, entries, bytes, oldest));
-        Ok(stats)
+        rows::stats(&groups).map_err(StoreError::new)
     }
 
     async fn list(&self, receiver: &str, filter: &Filter) -> Result<Vec<Entry>, StoreError> {
         let (after_time, after_number) = filter.after.unzip();
         self.database
-            .map(
+            .query_map(
                 include_str!("sql/list.sql"),
                 &[
                     (&receiver, Type::TEXT),
@@ -162,97 +148,81 @@ impl InboxStore for PostgresStore {
                     (&filter.state.map(State::name), Type::TEXT),
                     (&i64::from(filter.limit), Type::INT8),
                 ],
-                entry,
+                rows::entry,
             )
             .await
     }
 
     async fn holds(&self, key: Digest) -> Result<bool, StoreError> {
         self.database
-            .value(include_str!("sql/holds.sql"), &[(&&key.0[..], Type::BYTEA)])
+            .query_value(
+                "SELECT EXISTS (SELECT FROM tower_webhook.deliveries WHERE key = $1)
+                     OR tower_webhook.suppression($1, NULL) IS NOT NULL",
+                &[(&rows::bytea(&key), Type::BYTEA)],
+            )
             .await
     }
 
     async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
-        let statement = "SELECT (SELECT payload FROM tower_webhook.payloads WHERE number = $1)";
-        Ok(self
+        let payload: Option<Vec<u8>> = self
             .database
-            .value::<Option<Vec<u8>>>(statement, &[(&entry, Type::INT8)])
-            .await?
-            .map(Bytes::from))
+            .query_value(
+                "SELECT (SELECT payload FROM tower_webhook.payloads WHERE number = $1)",
+                &[(&entry, Type::INT8)],
+            )
+            .await?;
+        Ok(payload.map(Bytes::from))
     }
 
     async fn replay(&self, entries: &[i64]) -> Result<u64, StoreError> {
-        self.change("SELECT tower_webhook.replay($1, true)", entries)
+        self.change_entries("SELECT tower_webhook.replay($1, true)", entries)
             .await
     }
 
     async fn discard(&self, entries: &[i64]) -> Result<u64, StoreError> {
-        self.change("SELECT tower_webhook.discard($1)", entries)
+        self.change_entries("SELECT tower_webhook.discard($1)", entries)
             .await
     }
 
     async fn prune(&self, receiver: &str, age: Duration, limit: u32) -> Result<u64, StoreError> {
-        let parameters = [
-            (&receiver as _, Type::TEXT),
-            (&micros(age) as _, Type::INT8),
-            (&i64::from(limit) as _, Type::INT8),
-        ];
-        self.database
-            .value("SELECT tower_webhook.prune($1, $2, $3)", &parameters)
-            .await
-            .map(i64::cast_unsigned)
+        let pruned: i64 = self
+            .database
+            .query_value(
+                "SELECT tower_webhook.prune($1, $2, $3)",
+                &[
+                    (&receiver, Type::TEXT),
+                    (&micros(age), Type::INT8),
+                    (&i64::from(limit), Type::INT8),
+                ],
+            )
+            .await?;
+        Ok(pruned.cast_unsigned())
     }
 }
 
 impl PostgresStore {
-    async fn change(&self, statement: &str, entries: &[i64]) -> Result<u64, StoreError> {
+    /// Runs `sql` on the entries, wakes the workers, and returns how many entries changed.
+    async fn change_entries(&self, sql: &str, entries: &[i64]) -> Result<u64, StoreError> {
         let changed: i64 = self
             .database
-            .value(statement, &[(&entries, Type::INT8_ARRAY)])
+            .query_value(sql, &[(&entries, Type::INT8_ARRAY)])
             .await?;
         self.wakeups.announce();
         Ok(changed.cast_unsigned())
     }
 }
 
-fn unsigned(row: &Row, column: usize) -> Result<u64, BoxError> {
-    Ok(row.try_get::<_, i64>(column)?.cast_unsigned())
+fn next_state(next: Next) -> State {
+    match next {
+        Next::Complete => State::Completed,
+        Next::Retry(_) => State::Failed,
+        Next::Dead => State::Dead,
+    }
 }
 
-fn job(row: &Row, token: i64) -> Result<Job, BoxError> {
-    Ok(Job {
-        ticket: Ticket {
-            entry: row.try_get(0)?,
-            token,
-        },
-        key: Digest(row.try_get::<_, &[u8]>(1)?.try_into()?),
-        attempt: row.try_get::<_, i32>(2)?.try_into()?,
-        crashes: row.try_get::<_, i32>(3)?.try_into()?,
-        is_completed: row.try_get(4)?,
-        size: unsigned(row, 5)?,
-        payload: row.try_get::<_, Vec<u8>>(6)?.into(),
-    })
-}
-
-fn entry(row: &Row) -> Result<Entry, BoxError> {
-    Ok(Entry {
-        number: row.try_get(0)?,
-        key: Digest(row.try_get::<_, &[u8]>(1)?.try_into()?),
-        summary: Summary {
-            id: row.try_get(2)?,
-            event: row.try_get(3)?,
-            action: row.try_get(4)?,
-            repository: row.try_get(5)?,
-            repository_id: row.try_get::<_, Option<i64>>(6)?.map(i64::cast_unsigned),
-            tenant: row.try_get(7)?,
-            secret_label: row.try_get(8)?,
-            size: unsigned(row, 9)?,
-        },
-        state: row.try_get::<_, &str>(10)?.parse()?,
-        attempts: row.try_get::<_, i32>(11)?.try_into()?,
-        received_at: row.try_get(12)?,
-        due_at: row.try_get(13)?,
-        error: row.try_get(14)?,
-    })
+fn delay_micros(next: Next) -> i64 {
+    match next {
+        Next::Retry(delay) => micros(delay),
+        Next::Complete | Next::Dead => 0,
+    }
 }

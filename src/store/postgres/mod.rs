@@ -1,12 +1,16 @@
-//! The inbox and inline receipts in PostgreSQL. The logic is in `sql/schema_1.sql`.
+//! The inbox and inline receipts in PostgreSQL.
+//!
+//! The logic is in the functions of `sql/schema_1.sql`. The Rust code batches calls to them.
 
-mod accept;
-mod batches;
+mod accept_batch;
+mod batcher;
 mod database;
 mod inbox;
+mod migrate;
 mod pool;
+mod receipt_batch;
 mod receipts;
-mod steps;
+mod rows;
 mod store;
 mod url;
 mod wakeups;

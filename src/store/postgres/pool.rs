@@ -1,10 +1,15 @@
-use deadpool_postgres::{Manager, Object, Pool};
+//! Where the store gets its connections.
+
+use deadpool_postgres::{Manager, Object, Pool, PoolError};
 use tokio_postgres::Client;
 
 use super::url::Target;
 use crate::error::BoxError;
 
-/// Your own pool of tokio-postgres connections, whichever crate and version it comes from.
+/// A pool of tokio-postgres connections.
+///
+/// Implement this for your application's pool, from any crate, and pass it to
+/// [`PostgresStore::from_pool`](super::PostgresStore::from_pool).
 ///
 /// ```
 /// use tower_webhook::BoxError;
@@ -28,37 +33,42 @@ pub trait PostgresPool: Send + Sync + 'static {
     /// A connection that returns to the pool when dropped.
     type Connection: Send + Sync;
 
-    /// Takes a connection. The store uses it for one statement and leaves no transaction or setting behind.
+    /// Takes a connection from the pool.
+    ///
+    /// The store uses it for one statement, and leaves no open transaction or changed setting.
     fn get(&self) -> impl Future<Output = Result<Self::Connection, BoxError>> + Send;
 
-    /// The client inside a connection.
+    /// Returns the client inside a connection.
     fn client(connection: &Self::Connection) -> &Client;
 
-    /// Gets a connection whose statement was given up on, and which may hang. Close it if your pool can.
+    /// Disposes of a connection that should not be used again, because its statement was cancelled
+    /// or its server has become read-only.
+    ///
+    /// Close the connection if your pool allows that. By default, it returns to the pool.
     fn discard(connection: Self::Connection) {
         drop(connection);
     }
 }
 
-/// The pool behind a URL.
-pub(super) struct OwnPool(Pool);
+const POOL_SIZE: usize = 16;
 
-impl OwnPool {
+/// The pool that the store opens when it is given a URL.
+pub(super) struct DefaultPool(Pool);
+
+impl DefaultPool {
     pub(super) fn new(target: &Target) -> Result<Self, BoxError> {
-        Ok(Self(
-            Pool::builder(Manager::new(target.config.clone(), target.tls.clone()))
-                .max_size(16)
-                .build()?,
-        ))
+        let manager = Manager::new(target.config.clone(), target.tls.clone());
+        let pool = Pool::builder(manager).max_size(POOL_SIZE).build()?;
+        Ok(Self(pool))
     }
 }
 
-impl PostgresPool for OwnPool {
+impl PostgresPool for DefaultPool {
     type Connection = Object;
 
     async fn get(&self) -> Result<Object, BoxError> {
         self.0.get().await.map_err(|error| match error {
-            deadpool_postgres::PoolError::Backend(cause) => cause.into(),
+            PoolError::Backend(cause) => cause.into(),
             other => other.into(),
         })
     }

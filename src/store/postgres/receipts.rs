@@ -1,9 +1,12 @@
+//! [`ReceiptStore`] for PostgreSQL.
+
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio_postgres::types::Type;
 
-use super::steps::Step;
+use super::receipt_batch::ReceiptChange;
+use super::rows::bytea;
 use super::store::PostgresStore;
 use crate::store::{
     Claim, Digest, Lease, Receipt, ReceiptStore, State, StoreError, Terms, fresh_token,
@@ -12,19 +15,14 @@ use crate::store::{
 #[async_trait]
 impl ReceiptStore for PostgresStore {
     async fn claim(&self, receipt: Receipt, terms: Terms) -> Result<Claim, StoreError> {
-        let Terms { lease, retention } = terms;
-        self.steps
-            .call(
-                Step {
-                    receipt,
-                    token: fresh_token()?,
-                    state: None,
-                    lease,
-                    retention,
-                },
-                0,
-            )
-            .await
+        let change = ReceiptChange {
+            receipt,
+            token: fresh_token()?,
+            state: None,
+            lease: terms.lease,
+            retention: terms.retention,
+        };
+        self.receipt_changes.call(change, 0).await
     }
 
     async fn renew(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
@@ -44,36 +42,31 @@ impl ReceiptStore for PostgresStore {
 
     async fn is_completed(&self, key: Digest) -> Result<bool, StoreError> {
         self.database
-            .value(
+            .query_value(
                 "SELECT tower_webhook.suppression($1, NULL) IS NOT NULL",
-                &[(&&key.0[..], Type::BYTEA)],
+                &[(&bytea(&key), Type::BYTEA)],
             )
             .await
     }
 }
 
 impl PostgresStore {
+    /// Returns whether the lease's token was valid.
     async fn update(
         &self,
-        held: Lease,
+        lease: Lease,
         state: State,
-        lease: Duration,
+        extension: Duration,
         retention: Duration,
     ) -> Result<bool, StoreError> {
-        let receipt = Receipt {
-            key: held.key,
-            fingerprint: None,
-        };
-        let step = Step {
-            receipt,
-            token: held.token,
+        let change = ReceiptChange {
+            receipt: Receipt::new(lease.key, None),
+            token: lease.token,
             state: Some(state),
-            lease,
+            lease: extension,
             retention,
         };
-        Ok(matches!(
-            self.steps.call(step, 0).await?,
-            Claim::Granted { .. }
-        ))
+        let claim = self.receipt_changes.call(change, 0).await?;
+        Ok(matches!(claim, Claim::Granted { .. }))
     }
 }

@@ -1,31 +1,54 @@
--- Format version 1. A receipt is a hash of state, attempts, token, lease_ends (ms) and fingerprint,
--- which names a string key that points back to it. All of them share a hash tag, and so a cluster slot.
--- KEYS: the receipt, and its fingerprint if any. ARGV: token, lease (ms), time to live (ms).
-local function state(key) return key and redis.call('HGET', key, 'state') end
+-- Claims a receipt. Returns the verdict, the key of the claimed receipt and the attempt's number.
+--
+-- Format version 1: a receipt is a hash with the fields state, attempts, token, lease_ends (ms) and
+-- fingerprint. The last is the name of a string key that points back to the receipt. Both keys have
+-- the same hash tag, so they are in the same cluster slot.
+local receipt_key = KEYS[1]
+local fingerprint_key = KEYS[2] -- nil if the delivery has no fingerprint
+local new_token = ARGV[1]
+local lease_ms = ARGV[2]
+local ttl_ms = ARGV[3]
 
-local by_key = state(KEYS[1]) and KEYS[1]
-local by_fingerprint = KEYS[2] and redis.call('GET', KEYS[2])
+local function state(key)
+    return key and redis.call('HGET', key, 'state')
+end
+
+local by_key = state(receipt_key) and receipt_key
+local by_fingerprint = fingerprint_key and redis.call('GET', fingerprint_key)
 -- Eviction can leave a fingerprint without its receipt.
-if by_fingerprint and redis.call('HGET', by_fingerprint, 'fingerprint') ~= KEYS[2] then by_fingerprint = false end
+if by_fingerprint and redis.call('HGET', by_fingerprint, 'fingerprint') ~= fingerprint_key then
+    by_fingerprint = false
+end
 
-if state(by_key) == 'completed' then return { 'duplicate', '', 0 } end
-if state(by_fingerprint) == 'completed' then return { 'replay', '', 0 } end
+if state(by_key) == 'completed' then
+    return { 'duplicate', '', 0 }
+end
+if state(by_fingerprint) == 'completed' then
+    return { 'replay', '', 0 }
+end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local key = by_key or by_fingerprint or KEYS[1]
-local token, lease_ends, attempts, fingerprint = unpack(redis.call('HMGET', key, 'token', 'lease_ends', 'attempts', 'fingerprint'))
--- The same claim, sent again after its answer was lost.
-if token == ARGV[1] then return { 'granted', key, tonumber(attempts) } end
-if token and tonumber(lease_ends) > now then return { 'in progress', '', 0 } end
+local key = by_key or by_fingerprint or receipt_key
+local token, lease_ends, attempts, fingerprint =
+    unpack(redis.call('HMGET', key, 'token', 'lease_ends', 'attempts', 'fingerprint'))
+
+-- This is the same claim, sent again because its reply was lost.
+if token == new_token then
+    return { 'granted', key, tonumber(attempts) }
+end
+if token and tonumber(lease_ends) > now then
+    return { 'in progress', '', 0 }
+end
 
 local attempt = (attempts or 0) + 1
-redis.call('HSET', key, 'state', 'processing', 'attempts', attempt, 'token', ARGV[1], 'lease_ends', string.format('%d', now + ARGV[2]))
-redis.call('PEXPIRE', key, ARGV[3])
+redis.call('HSET', key, 'state', 'processing', 'attempts', attempt, 'token', new_token,
+    'lease_ends', string.format('%d', now + lease_ms))
+redis.call('PEXPIRE', key, ttl_ms)
 if fingerprint then
-    redis.call('PEXPIRE', fingerprint, ARGV[3])
-elseif KEYS[2] and not attempts then
-    redis.call('HSET', key, 'fingerprint', KEYS[2])
-    redis.call('SET', KEYS[2], key, 'PX', ARGV[3])
+    redis.call('PEXPIRE', fingerprint, ttl_ms)
+elseif fingerprint_key and not attempts then
+    redis.call('HSET', key, 'fingerprint', fingerprint_key)
+    redis.call('SET', fingerprint_key, key, 'PX', ttl_ms)
 end
 return { 'granted', key, attempt }

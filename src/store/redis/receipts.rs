@@ -1,142 +1,157 @@
+//! Calls the Lua scripts that claim and update a receipt.
+
 use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use redis::Script;
+use redis::{RedisError, Script};
 
 use super::connection::Connection;
 use crate::store::{
-    Claim, Digest, Lease, Receipt, ReceiptStore, State, StoreError, Terms, fresh_token,
+    Claim, Digest, Lease, Receipt, ReceiptStore, State, StoreError, StoreErrorKind, Terms,
+    fresh_token,
 };
-
-/// Inline receipts in Redis or Valkey, single or clustered, under keys that start with `webhook:`.
-///
-/// Each step is one round trip, judged by the server's clock. Receipts are as durable as the server
-/// is set up to be, which is why it offers no inbox.
-#[derive(Clone)]
-pub struct RedisStore(Connection);
 
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
 static UPDATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("update.lua")));
 
+/// About 300 years, which Lua's numbers still hold exactly.
+const MAX_MILLIS: u128 = 10_u128.pow(13);
+
+/// Tells `update.lua` to leave a receipt's time to live as it is.
+const KEEP_TTL: u64 = 0;
+
+/// Keeps inline receipts in Redis or Valkey, on a single server or a cluster.
+///
+/// Its keys start with `webhook:`. Each call takes one round trip, and leases are measured by the
+/// server's clock. Receipts are only as durable as the server's configuration makes them, so this
+/// store offers no inbox.
+#[derive(Clone)]
+pub struct RedisStore {
+    connection: Connection,
+}
+
 impl RedisStore {
-    /// Connects to a `redis://` or `rediss://` URL; for a cluster, that of any node. It warns if the server may evict keys.
+    /// Connects to a `redis://` or `rediss://` URL. For a cluster, give the URL of any node.
+    ///
+    /// Logs a warning if the server is configured to evict keys.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
-        Connection::open(url)
+        let connection = Connection::open(url)
             .await
-            .map(Self)
-            .map_err(|error| StoreError::new(error).context("cannot use Redis"))
+            .map_err(|error| store_error(error).context("cannot use Redis"))?;
+        Ok(Self { connection })
     }
 
     async fn update(
         &self,
-        held: Lease,
+        lease: Lease,
         state: State,
-        lease: Duration,
-        time_to_live: u64,
+        extension: Duration,
+        ttl_millis: u64,
     ) -> Result<bool, StoreError> {
-        let mut update = UPDATE.key(name(held.key));
-        update
-            .arg(held.token)
+        UPDATE
+            .key(redis_key(lease.key))
+            .arg(lease.token)
             .arg(state.name())
-            .arg(millis(lease))
-            .arg(time_to_live);
-        update
-            .invoke_async(&mut self.0.clone())
+            .arg(millis(extension))
+            .arg(ttl_millis)
+            .invoke_async(&mut self.connection.clone())
             .await
-            .map_err(StoreError::new)
+            .map_err(store_error)
     }
 }
 
 #[async_trait]
 impl ReceiptStore for RedisStore {
     async fn claim(&self, receipt: Receipt, terms: Terms) -> Result<Claim, StoreError> {
-        let (token, mut connection, mut claim) =
-            (fresh_token()?, self.0.clone(), CLAIM.key(name(receipt.key)));
+        let token = fresh_token()?;
+        let mut claim = CLAIM.key(redis_key(receipt.key));
         claim
-            .key(receipt.fingerprint.map(name))
+            .key(receipt.fingerprint.map(redis_key))
             .arg(token)
             .arg(millis(terms.lease))
-            .arg(time_to_live(terms.lease, terms));
-        let answer = match claim.invoke_async(&mut connection).await {
+            .arg(ttl_millis(terms.lease, terms.retention));
+
+        let mut connection = self.connection.clone();
+        let reply = match claim.invoke_async(&mut connection).await {
             // A server may close an idle connection, and that should not cost a delivery.
             Err(error) if error.is_connection_dropped() || error.is_connection_refusal() => {
                 claim.invoke_async(&mut connection).await
             }
-            answer => answer,
+            reply => reply,
         };
-        let (verdict, claimed, attempt): (String, String, u32) = answer.map_err(StoreError::new)?;
-        match &*verdict {
-            "duplicate" => Ok(Claim::Duplicate),
-            "replay" => Ok(Claim::Replay),
-            "in progress" => Ok(Claim::InProgress),
-            _ => {
-                let key =
-                    const_hex::decode_to_array(claimed.rsplit('}').next().unwrap_or_default())
-                        .map_err(StoreError::new)?;
-                Ok(Claim::Granted {
-                    lease: Lease {
-                        key: Digest(key),
-                        token,
-                    },
-                    attempt,
-                })
-            }
-        }
+        let (verdict, claimed_key, attempt): (String, String, u32) = reply.map_err(store_error)?;
+        Ok(match verdict.as_str() {
+            "duplicate" => Claim::Duplicate,
+            "replay" => Claim::Replay,
+            "in progress" => Claim::InProgress,
+            _ => Claim::Granted {
+                lease: Lease::new(parse_redis_key(&claimed_key)?, token),
+                attempt,
+            },
+        })
     }
 
     async fn renew(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
-        self.update(
-            lease,
-            State::Processing,
-            terms.lease,
-            time_to_live(terms.lease, terms),
-        )
-        .await
+        let ttl = ttl_millis(terms.lease, terms.retention);
+        self.update(lease, State::Processing, terms.lease, ttl)
+            .await
     }
 
     async fn complete(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
-        self.update(
-            lease,
-            State::Completed,
-            Duration::ZERO,
-            time_to_live(Duration::ZERO, terms),
-        )
-        .await
+        let ttl = ttl_millis(Duration::ZERO, terms.retention);
+        self.update(lease, State::Completed, Duration::ZERO, ttl)
+            .await
     }
 
     async fn fail(&self, lease: Lease) -> Result<bool, StoreError> {
-        self.update(lease, State::Failed, Duration::ZERO, 0).await
+        self.update(lease, State::Failed, Duration::ZERO, KEEP_TTL)
+            .await
     }
 
     async fn is_completed(&self, key: Digest) -> Result<bool, StoreError> {
         let state: Option<String> = redis::cmd("HGET")
-            .arg(name(key))
+            .arg(redis_key(key))
             .arg("state")
-            .query_async(&mut self.0.clone())
+            .query_async(&mut self.connection.clone())
             .await
-            .map_err(StoreError::new)?;
+            .map_err(store_error)?;
         Ok(state.as_deref() == Some(State::Completed.name()))
     }
-}
-
-/// The hash tag is the part that digests of one receipt share.
-fn name(digest: Digest) -> String {
-    format!("webhook:{{{:02x}{:02x}}}{digest}", digest.0[0], digest.0[1])
-}
-
-/// Capped at about 300 years, which Lua's numbers still hold exactly.
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis().min(10_u128.pow(13)) as u64
-}
-
-fn time_to_live(lease: Duration, terms: Terms) -> u64 {
-    millis(lease.saturating_add(terms.retention)).max(1)
 }
 
 impl fmt::Debug for RedisStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RedisStore").finish_non_exhaustive()
     }
+}
+
+/// The digests of one receipt share their first two bytes. Using those as the hash tag keeps the
+/// receipt's keys in one cluster slot.
+fn redis_key(digest: Digest) -> String {
+    let [first, second, ..] = digest.0;
+    format!("webhook:{{{first:02x}{second:02x}}}{digest}")
+}
+
+fn parse_redis_key(key: &str) -> Result<Digest, StoreError> {
+    let (_, hex) = key.rsplit_once('}').unwrap_or_default();
+    let bytes = const_hex::decode_to_array(hex).map_err(StoreError::new)?;
+    Ok(Digest(bytes))
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().min(MAX_MILLIS) as u64
+}
+
+/// At least 1, because Redis refuses a time to live of zero.
+fn ttl_millis(lease: Duration, retention: Duration) -> u64 {
+    millis(lease.saturating_add(retention)).max(1)
+}
+
+fn store_error(error: RedisError) -> StoreError {
+    if error.is_timeout() {
+        return StoreError::new(error).with_kind(StoreErrorKind::Timeout);
+    }
+    StoreError::new(error)
 }

@@ -1,17 +1,29 @@
--- Renews, completes or fails. A receipt that has vanished has no token, so its lease counts as lost.
--- KEYS: the receipt. ARGV: token, new state, lease (ms), time to live (ms; 0 leaves it as it is).
-local token, fingerprint = unpack(redis.call('HMGET', KEYS[1], 'token', 'fingerprint'))
-if token ~= ARGV[1] then return 0 end
+-- Renews, completes or fails a receipt. Returns 1 if the token is valid, and 0 if it is not.
+local key = KEYS[1]
+local caller_token = ARGV[1]
+local new_state = ARGV[2]
+local lease_ms = ARGV[3]
+local ttl_ms = ARGV[4] -- '0' leaves the time to live as it is
 
-if ARGV[2] == 'processing' then
-    local time = redis.call('TIME')
-    redis.call('HSET', KEYS[1], 'lease_ends', string.format('%d', time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[3]))
-else
-    redis.call('HDEL', KEYS[1], 'token', 'lease_ends')
-    redis.call('HSET', KEYS[1], 'state', ARGV[2])
+-- A receipt that has been evicted has no token, so its lease counts as lost.
+local token, fingerprint = unpack(redis.call('HMGET', key, 'token', 'fingerprint'))
+if token ~= caller_token then
+    return 0
 end
-if ARGV[4] ~= '0' then
-    redis.call('PEXPIRE', KEYS[1], ARGV[4])
-    if fingerprint then redis.call('PEXPIRE', fingerprint, ARGV[4]) end
+
+if new_state == 'processing' then
+    local time = redis.call('TIME')
+    local now = time[1] * 1000 + math.floor(time[2] / 1000)
+    redis.call('HSET', key, 'lease_ends', string.format('%d', now + lease_ms))
+else
+    redis.call('HDEL', key, 'token', 'lease_ends')
+    redis.call('HSET', key, 'state', new_state)
+end
+
+if ttl_ms ~= '0' then
+    redis.call('PEXPIRE', key, ttl_ms)
+    if fingerprint then
+        redis.call('PEXPIRE', fingerprint, ttl_ms)
+    end
 end
 return 1

@@ -1,19 +1,10 @@
-//! Which stored receipts a request matches, for both inline claims and the inbox.
+//! Finds the stored receipt that a request matches, for both inline claims and the inbox.
 
-use rusqlite::params;
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::named_params;
 
-use super::writer::Step;
+use super::columns::get_state;
+use super::transaction::Transaction;
 use crate::store::{Receipt, State};
-
-pub(super) struct Match {
-    is_in_inbox: bool,
-    is_by_key: bool,
-    pub(super) number: i64,
-    pub(super) state: State,
-    /// Whether it is processing under a lease that has not run out.
-    pub(super) is_running: bool,
-}
 
 pub(super) enum Matched {
     FinishedByKey,
@@ -22,46 +13,64 @@ pub(super) enum Matched {
     Nothing,
 }
 
-/// A finished receipt counts wherever it is; an unfinished one only in the caller's own table.
-pub(super) fn find(step: Step<'_>, receipt: Receipt, for_inbox: bool) -> rusqlite::Result<Matched> {
-    let mut statement = step.connection.prepare_cached(sql!("matches"))?;
-    let rows = statement.query_map(
-        params![receipt.key.0, receipt.fingerprint.map(|digest| digest.0)],
+pub(super) struct Match {
+    pub(super) number: i64,
+    pub(super) state: State,
+    /// Whether it is processing under a lease that has not expired.
+    pub(super) is_running: bool,
+    table: Table,
+    is_by_key: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Table {
+    /// The inline receipts.
+    Receipts,
+    /// The inbox.
+    Deliveries,
+}
+
+/// Returns the best match: a finished one before an unfinished one, then the key's before the
+/// fingerprint's.
+///
+/// A finished receipt matches in either table, so a delivery stays completed when an application
+/// moves from inline handling to an inbox, or back. An unfinished one matches only in `own_table`.
+pub(super) fn find(
+    tx: Transaction<'_>,
+    receipt: Receipt,
+    own_table: Table,
+) -> rusqlite::Result<Matched> {
+    let matches = tx.query_all(
+        include_str!("sql/matches.sql"),
+        named_params! {
+            ":key": receipt.key.0,
+            ":fingerprint": receipt.fingerprint.map(|digest| digest.0),
+        },
         |row| {
-            let (StoredState(state), lease_ends): (_, Option<i64>) = (row.get(3)?, row.get(4)?);
-            let is_running = state == State::Processing && lease_ends > Some(step.now);
+            let state = get_state(row, "state")?;
+            let lease_ends: Option<i64> = row.get("lease_ends")?;
+            let table = if row.get("is_in_inbox")? {
+                Table::Deliveries
+            } else {
+                Table::Receipts
+            };
             Ok(Match {
-                is_in_inbox: row.get(0)?,
-                is_by_key: row.get(1)?,
-                number: row.get(2)?,
+                number: row.get("number")?,
                 state,
-                is_running,
+                is_running: state == State::Processing && lease_ends > Some(tx.now),
+                table,
+                is_by_key: row.get("is_by_key")?,
             })
         },
     )?;
-    let matches = rows
-        .collect::<Result<Vec<_>, _>>()?
+    let best = matches
         .into_iter()
-        .filter(|found| found.state.is_finished() || found.is_in_inbox == for_inbox);
-    Ok(
-        match matches.max_by_key(|found| (found.state.is_finished(), found.is_by_key)) {
-            Some(found) if !found.state.is_finished() => Matched::Unfinished(found),
-            Some(found) if found.is_by_key => Matched::FinishedByKey,
-            Some(_) => Matched::FinishedByFingerprint,
-            None => Matched::Nothing,
-        },
-    )
-}
-
-/// Keeps rusqlite's trait out of the public type's API.
-pub(super) struct StoredState(pub(super) State);
-
-impl FromSql for StoredState {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        value
-            .as_str()?
-            .parse()
-            .map(Self)
-            .map_err(|error| FromSqlError::Other(Box::new(error)))
-    }
+        .filter(|found| found.state.is_finished() || found.table == own_table)
+        .max_by_key(|found| (found.state.is_finished(), found.is_by_key));
+    Ok(match best {
+        Some(found) if !found.state.is_finished() => Matched::Unfinished(found),
+        Some(found) if found.is_by_key => Matched::FinishedByKey,
+        Some(_) => Matched::FinishedByFingerprint,
+        None => Matched::Nothing,
+    })
 }

@@ -1,19 +1,24 @@
 //! The inbox and inline receipts in one SQLite file.
 
-/// The text of a statement in `sql/`.
-macro_rules! sql {
-    ($name:literal) => {
-        include_str!(concat!("sql/", $name, ".sql"))
-    };
-}
-
+mod columns;
 mod file;
 mod inbox;
+mod jobs;
 mod matches;
 mod queue;
 mod receipts;
 mod reports;
 mod store;
+mod transaction;
 mod writer;
 
 pub use self::store::SqliteStore;
+use super::{StoreError, StoreErrorKind};
+
+fn store_error(error: rusqlite::Error) -> StoreError {
+    // SQLite reports a busy database only after the busy handler has waited in vain.
+    if file::is_busy(&error) {
+        return StoreError::new(error).with_kind(StoreErrorKind::Timeout);
+    }
+    StoreError::new(error)
+}

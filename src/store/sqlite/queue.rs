@@ -1,273 +1,263 @@
-//! The inbox's changes of state, each within a write transaction.
+//! How deliveries enter and leave the queue.
+//!
+//! Deliveries with the same ordering key (the `line` column) have increasing positions. Only the
+//! one with the lowest position has a `due_at`, so a claim never sees the others.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
-use rusqlite::{OptionalExtension, Params, params};
+use rusqlite::{OptionalExtension, named_params};
 
-use super::matches::{self, Matched, StoredState};
-use super::writer::Step;
-use crate::store::sql::{micros, state_and_delay};
-use crate::store::{Admission, Digest, Job, JobRequest, NewEntry, Next, Settlement, State, Ticket};
+use super::columns::{OrderingKey, get_state};
+use super::matches::{self, Matched, Table};
+use super::transaction::Transaction;
+use crate::store::sql::micros;
+use crate::store::{Admission, NewEntry, State};
 
-type Line = Option<[u8; 16]>;
-
-pub(super) fn accept(step: Step<'_>, entry: &NewEntry) -> rusqlite::Result<Admission> {
-    match matches::find(step, entry.receipt, true)? {
+pub(super) fn accept(tx: Transaction<'_>, entry: &NewEntry) -> rusqlite::Result<Admission> {
+    match matches::find(tx, entry.receipt, Table::Deliveries)? {
         Matched::FinishedByKey => Ok(Admission::Duplicate),
         Matched::FinishedByFingerprint => Ok(Admission::Replay),
-        Matched::Unfinished(found) if found.is_running || found.state == State::Received => {
+        Matched::Unfinished(found) => {
+            if found.state == State::Dead {
+                replay(tx, found.number)?;
+            } else if found.state != State::Received && !found.is_running {
+                reset_attempts(tx, found.number)?;
+            }
             Ok(Admission::Known)
         }
-        Matched::Unfinished(found) if found.state == State::Dead => {
-            replay(step, found.number).map(|_| Admission::Known)
+        Matched::Nothing if entry.has_room => {
+            insert(tx, entry)?;
+            Ok(Admission::Stored)
         }
-        Matched::Unfinished(found) => step
-            .execute(sql!("queue_restart"), [found.number, step.now])
-            .map(|_| Admission::Known),
-        Matched::Nothing if !entry.has_room => Ok(Admission::Full),
-        Matched::Nothing => insert(step, entry).map(|()| Admission::Stored),
+        Matched::Nothing => Ok(Admission::Full),
     }
 }
 
-fn insert(
-    step: Step<'_>,
-    NewEntry {
-        receiver,
-        receipt,
-        line,
-        summary,
-        payload,
-        ..
-    }: &NewEntry,
+/// Returns whether the delivery could be replayed.
+pub(super) fn replay(tx: Transaction<'_>, number: i64) -> rusqlite::Result<bool> {
+    let Some(status) = Status::read(tx, number)? else {
+        return Ok(false);
+    };
+    match status.state {
+        State::Failed => reset_attempts(tx, number)?,
+        State::Dead => requeue(tx, number, status.ordering_key)?,
+        // A completed delivery is still in the queue until its worker has settled it.
+        State::Completed if status.has_payload && !status.is_queued => {
+            requeue(tx, number, status.ordering_key)?;
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+/// Returns whether the delivery could be discarded.
+pub(super) fn discard(tx: Transaction<'_>, number: i64) -> rusqlite::Result<bool> {
+    let Some(status) = Status::read(tx, number)? else {
+        return Ok(false);
+    };
+    if !matches!(status.state, State::Received | State::Failed | State::Dead) {
+        return Ok(false);
+    }
+    finish(tx, number, State::Discarded, status.attempts)?;
+    erase_payload(tx, number)?;
+    unblock_next(tx, status.ordering_key)?;
+    Ok(true)
+}
+
+pub(super) fn prune(
+    tx: Transaction<'_>,
+    receiver: &str,
+    age: Duration,
+    limit: u32,
+) -> rusqlite::Result<u64> {
+    // Nothing finishes before it is received, so the index on `received_at` bounds the search.
+    let numbers = tx.query_all(
+        "DELETE FROM webhook_deliveries WHERE number IN (
+             SELECT number FROM webhook_deliveries
+             WHERE receiver = :receiver AND received_at <= :cutoff AND finished_at <= :cutoff
+             LIMIT :limit
+         )
+         RETURNING number",
+        named_params! { ":receiver": receiver, ":cutoff": tx.now - micros(age), ":limit": limit },
+        |row| row.get(0),
+    )?;
+    for &number in &numbers {
+        erase_payload(tx, number)?;
+    }
+    Ok(numbers.len() as u64)
+}
+
+/// Takes a delivery out of the queue, and records its final state.
+pub(super) fn finish(
+    tx: Transaction<'_>,
+    number: i64,
+    state: State,
+    attempts: u32,
 ) -> rusqlite::Result<()> {
-    let line = line.map(|digest| digest.0);
-    let columns = params![
-        receipt.key.0,
-        receipt.fingerprint.map(|digest| digest.0),
-        line,
-        receiver,
-        summary.id,
-        summary.event,
-        summary.action,
-        summary.repository,
-        summary.repository_id.map(u64::cast_signed),
-        summary.tenant,
-        summary.secret_label,
-        summary.size.cast_signed(),
-        step.now,
-    ];
-    step.execute(sql!("delivery_insert"), columns)?;
-    let number = step.connection.last_insert_rowid();
-    step.execute(sql!("payload_insert"), params![number, &payload[..]])?;
-    enqueue(step, number, line)
+    tx.execute("DELETE FROM webhook_queue WHERE number = ?", [number])?;
+    tx.execute(
+        "UPDATE webhook_deliveries SET state = :state, attempts = :attempts, finished_at = :now
+         WHERE number = :number",
+        named_params! {
+            ":number": number,
+            ":state": state.name(),
+            ":attempts": attempts,
+            ":now": tx.now,
+        },
+    )?;
+    Ok(())
 }
 
-fn enqueue(step: Step<'_>, number: i64, line: Line) -> rusqlite::Result<()> {
-    let tail = line
-        .map(|line| step.row(sql!("line_tail"), [line], |row| row.get::<_, i64>(0)))
-        .transpose()?;
-    step.execute(
-        sql!("queue_insert"),
-        params![number, step.now, tail.map(|tail| tail + 1)],
-    )
-    .map(drop)
+pub(super) fn erase_payload(tx: Transaction<'_>, number: i64) -> rusqlite::Result<()> {
+    tx.execute("DELETE FROM webhook_payloads WHERE number = ?", [number])?;
+    Ok(())
 }
 
-pub(super) fn claim(
-    step: Step<'_>,
-    request: &JobRequest,
-    token: i64,
-) -> rusqlite::Result<Vec<Job>> {
-    let (mut due, limit) = (BTreeSet::new(), request.limit as usize);
-    match &request.topics {
-        None => add_due(
-            step,
-            sql!("queue_due"),
-            params![request.receiver, step.now],
-            limit,
-            &mut due,
-        )?,
-        Some(topics) => topics.iter().try_for_each(|topic| {
-            add_due(
-                step,
-                sql!("queue_due_topic"),
-                params![request.receiver, step.now, topic.event, topic.action],
-                limit,
-                &mut due,
-            )
-        })?,
-    }
-    let (mut jobs, mut bytes) = (Vec::new(), 0);
-    for (_, entry) in due.into_iter().take(limit) {
-        if bytes >= request.bytes {
-            break;
-        }
-        step.execute(
-            sql!("queue_claim"),
-            [entry, token, step.now + micros(request.lease)],
+/// Makes the first delivery with this ordering key due, if it has been waiting for another.
+pub(super) fn unblock_next(
+    tx: Transaction<'_>,
+    ordering_key: Option<OrderingKey>,
+) -> rusqlite::Result<()> {
+    if let Some(ordering_key) = ordering_key {
+        tx.execute(
+            "UPDATE webhook_queue SET due_at = queued_at
+             WHERE due_at IS NULL AND number = (
+                 SELECT number FROM webhook_queue
+                 WHERE line = :ordering_key AND position IS NOT NULL
+                 ORDER BY position LIMIT 1
+             )",
+            named_params! { ":ordering_key": ordering_key },
         )?;
-        let job = step.row(sql!("queue_job"), [entry], |row| {
-            Ok(Job {
-                ticket: Ticket { entry, token },
-                key: Digest(row.get(0)?),
-                attempt: row.get(1)?,
-                crashes: row.get(2)?,
-                is_completed: row.get(3)?,
-                size: row.get::<_, i64>(4)?.cast_unsigned(),
-                payload: row.get::<_, Vec<u8>>(5)?.into(),
-            })
-        })?;
-        bytes += job.size;
-        jobs.push(job);
-    }
-    Ok(jobs)
-}
-
-/// The limit is applied here: binding another `LIMIT` would make SQLite plan the statement again.
-fn add_due(
-    step: Step<'_>,
-    query: &str,
-    parameters: impl Params,
-    limit: usize,
-    due: &mut BTreeSet<(i64, i64)>,
-) -> rusqlite::Result<()> {
-    let mut statement = step.connection.prepare_cached(query)?;
-    for row in statement
-        .query_map(parameters, |row| row.try_into())?
-        .take(limit)
-    {
-        due.insert(row?);
     }
     Ok(())
 }
 
-pub(super) fn settle(
-    step: Step<'_>,
-    settlement: &Settlement,
-    keep_payload: bool,
-) -> rusqlite::Result<Option<State>> {
-    let Settlement {
-        ticket: Ticket { entry, token },
-        next,
-        error,
-        counts,
-    } = settlement;
-    let held = step
-        .row(sql!("queue_held"), [entry, token], |row| {
-            <(StoredState, u32, Line)>::try_from(row)
-        })
-        .optional()?;
-    let Some((StoredState(state), attempts, line)) = held else {
-        return Ok(None);
-    };
-    if state == State::Completed || *next == Next::Complete {
-        return finish(step, *entry, State::Completed, attempts, line, keep_payload)
-            .map(|()| Some(State::Completed));
-    }
-    let attempts = attempts.saturating_sub(u32::from(!counts));
-    let state = match next {
-        Next::Dead => State::Dead,
-        _ if attempts == 0 && !counts => State::Received,
-        _ => State::Failed,
-    };
-    step.execute(
-        sql!("queue_fail"),
-        params![
-            entry,
-            state.name(),
-            attempts,
-            counts,
-            error,
-            step.now,
-            state_and_delay(*next).1
-        ],
+fn insert(tx: Transaction<'_>, entry: &NewEntry) -> rusqlite::Result<()> {
+    let summary = &entry.summary;
+    let ordering_key = entry.line.map(|digest| digest.0);
+    tx.execute(
+        "INSERT INTO webhook_deliveries (
+             key, fingerprint, line, receiver, id, event, action,
+             repository, repository_id, tenant, secret_label, size, received_at
+         ) VALUES (
+             :key, :fingerprint, :ordering_key, :receiver, :id, :event, :action,
+             :repository, :repository_id, :tenant, :secret_label, :size, :now
+         )",
+        named_params! {
+            ":key": entry.receipt.key.0,
+            ":fingerprint": entry.receipt.fingerprint.map(|digest| digest.0),
+            ":ordering_key": ordering_key,
+            ":receiver": entry.receiver,
+            ":id": summary.id,
+            ":event": summary.event,
+            ":action": summary.action,
+            ":repository": summary.repository,
+            ":repository_id": summary.repository_id.map(u64::cast_signed),
+            ":tenant": summary.tenant,
+            ":secret_label": summary.secret_label,
+            ":size": summary.size.cast_signed(),
+            ":now": tx.now,
+        },
     )?;
-    advance(step, line).map(|()| Some(state))
+    let number = tx.connection.last_insert_rowid();
+    tx.execute(
+        "INSERT INTO webhook_payloads (number, payload) VALUES (:number, :payload)",
+        named_params! { ":number": number, ":payload": &entry.payload[..] },
+    )?;
+    enqueue(tx, number, ordering_key)
 }
 
-fn finish(
-    step: Step<'_>,
+/// Puts a delivery at the back of the queue, replacing its row there if it has one.
+fn enqueue(
+    tx: Transaction<'_>,
     number: i64,
+    ordering_key: Option<OrderingKey>,
+) -> rusqlite::Result<()> {
+    let position = match ordering_key {
+        Some(ordering_key) => Some(next_position(tx, ordering_key)?),
+        None => None,
+    };
+    tx.execute(
+        "INSERT OR REPLACE INTO webhook_queue
+             (number, receiver, event, action, size, line, position, queued_at, due_at)
+         SELECT number, receiver, event, action, size, line, :position, :now,
+                iif(:position > 1, NULL, :now)
+         FROM webhook_deliveries WHERE number = :number",
+        named_params! { ":number": number, ":position": position, ":now": tx.now },
+    )?;
+    Ok(())
+}
+
+/// Returns 1 if no pending delivery has this ordering key.
+fn next_position(tx: Transaction<'_>, ordering_key: OrderingKey) -> rusqlite::Result<i64> {
+    tx.query_row(
+        "SELECT coalesce(max(position), 0) + 1 FROM webhook_queue
+         WHERE line = :ordering_key AND position IS NOT NULL",
+        named_params! { ":ordering_key": ordering_key },
+        |row| row.get(0),
+    )
+}
+
+/// Queues a dead or completed delivery again.
+fn requeue(
+    tx: Transaction<'_>,
+    number: i64,
+    ordering_key: Option<OrderingKey>,
+) -> rusqlite::Result<()> {
+    tx.execute(
+        "UPDATE webhook_deliveries SET state = NULL, attempts = NULL, finished_at = NULL
+         WHERE number = ?",
+        [number],
+    )?;
+    enqueue(tx, number, ordering_key)
+}
+
+/// Gives a fresh start to a delivery that has failed or whose lease has expired.
+///
+/// A failed one becomes due. An expired one is due already, and its token stays valid until another
+/// worker claims it.
+fn reset_attempts(tx: Transaction<'_>, number: i64) -> rusqlite::Result<()> {
+    tx.execute(
+        "UPDATE webhook_queue
+         SET attempts = 0, crashes = 0, due_at = min(due_at, :now),
+             error = iif(state = 'failed', NULL, error),
+             state = iif(state = 'failed', 'received', state)
+         WHERE number = :number",
+        named_params! { ":number": number, ":now": tx.now },
+    )?;
+    Ok(())
+}
+
+/// What decides whether a delivery can be replayed or discarded.
+struct Status {
     state: State,
     attempts: u32,
-    line: Line,
-    keep_payload: bool,
-) -> rusqlite::Result<()> {
-    step.execute(sql!("queue_delete"), [number])?;
-    step.execute(
-        sql!("delivery_finish"),
-        params![number, state.name(), attempts, step.now],
-    )?;
-    if !keep_payload {
-        step.execute(sql!("payload_delete"), [number])?;
-    }
-    advance(step, line)
+    ordering_key: Option<OrderingKey>,
+    is_queued: bool,
+    has_payload: bool,
 }
 
-/// Makes the first in a line due, if it is not.
-fn advance(step: Step<'_>, line: Line) -> rusqlite::Result<()> {
-    line.map_or(Ok(()), |line| {
-        step.execute(sql!("line_advance"), [line]).map(drop)
-    })
-}
-
-/// Its state in the queue and as finished, its attempts in the queue, its line, and whether it has a payload.
-type Standing = (
-    Option<StoredState>,
-    Option<StoredState>,
-    Option<u32>,
-    Line,
-    bool,
-);
-
-fn standing(step: Step<'_>, number: i64) -> rusqlite::Result<Option<Standing>> {
-    step.row(sql!("delivery_state"), [number], |row| row.try_into())
+impl Status {
+    fn read(tx: Transaction<'_>, number: i64) -> rusqlite::Result<Option<Self>> {
+        tx.query_row(
+            "SELECT coalesce(q.state, d.state) AS state,
+                    coalesce(q.attempts, d.attempts) AS attempts,
+                    d.line AS ordering_key,
+                    q.number IS NOT NULL AS is_queued,
+                    EXISTS (SELECT 1 FROM webhook_payloads WHERE number = :number) AS has_payload
+             FROM webhook_deliveries d LEFT JOIN webhook_queue q USING (number)
+             WHERE d.number = :number",
+            named_params! { ":number": number },
+            |row| {
+                Ok(Self {
+                    state: get_state(row, "state")?,
+                    attempts: row.get("attempts")?,
+                    ordering_key: row.get("ordering_key")?,
+                    is_queued: row.get("is_queued")?,
+                    has_payload: row.get("has_payload")?,
+                })
+            },
+        )
         .optional()
-}
-
-pub(super) fn replay(step: Step<'_>, number: i64) -> rusqlite::Result<bool> {
-    match standing(step, number)? {
-        Some((Some(StoredState(State::Failed)), ..)) => step
-            .execute(sql!("queue_restart"), [number, step.now])
-            .map(|_| true),
-        Some(
-            (Some(StoredState(State::Dead)), _, _, line, _)
-            | (None, Some(StoredState(State::Completed)), _, line, true),
-        ) => {
-            step.execute(sql!("delivery_finish"), [Some(number), None, None, None])?;
-            enqueue(step, number, line).map(|()| true)
-        }
-        _ => Ok(false),
     }
-}
-
-pub(super) fn discard(step: Step<'_>, number: i64) -> rusqlite::Result<bool> {
-    match standing(step, number)? {
-        Some((
-            Some(StoredState(State::Received | State::Failed | State::Dead)),
-            _,
-            Some(attempts),
-            line,
-            _,
-        )) => finish(step, number, State::Discarded, attempts, line, false).map(|()| true),
-        _ => Ok(false),
-    }
-}
-
-pub(super) fn prune(
-    step: Step<'_>,
-    receiver: &str,
-    age_micros: i64,
-    limit: u32,
-) -> rusqlite::Result<u64> {
-    let mut statement = step.connection.prepare_cached(sql!("delivery_prune"))?;
-    let numbers = statement
-        .query_map(params![receiver, step.now - age_micros, limit], |row| {
-            row.get(0)
-        })?
-        .collect::<Result<Vec<i64>, _>>()?;
-    numbers
-        .iter()
-        .try_for_each(|number| step.execute(sql!("payload_delete"), [number]).map(drop))?;
-    Ok(numbers.len() as u64)
 }

@@ -1,197 +1,221 @@
-//! The one thread that writes. Whatever queues up during a commit shares the next one.
+//! The thread that does all the writing. Writes that queue up during one commit share the next.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc;
-use std::time::SystemTime;
+use std::{iter, slice, thread};
 
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use super::file;
+use super::transaction::Transaction;
+use super::{file, store_error};
 use crate::error::BoxError;
-use crate::store::StoreError;
-use crate::store::sql::epoch_micros;
+use crate::store::{StoreError, StoreErrorKind};
 
+const MAX_BATCH: usize = 512;
+
+/// A handle on the thread. The thread ends when the last handle is dropped.
 #[derive(Clone)]
-pub(super) struct Writer(mpsc::Sender<Box<dyn Job>>);
-
-/// An open write transaction, and the store's time for one step in it.
-#[derive(Clone, Copy)]
-pub(super) struct Step<'a> {
-    pub(super) connection: &'a Connection,
-    pub(super) now: i64,
+pub(super) struct Writer {
+    queue: mpsc::Sender<Box<dyn Write>>,
 }
 
-/// Whether a step may share its transaction.
+/// Whether a write may share its transaction with others.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Company {
-    Shared,
-    /// A user's statements, whose failure must not undo anyone else's.
-    Alone,
+pub(super) enum Isolation {
+    Batched,
+    /// For the application's statements, whose failure must not undo other writes.
+    Isolated,
 }
-
-const LARGEST_BATCH: usize = 512;
 
 impl Writer {
-    pub(super) async fn start(path: PathBuf) -> Result<Self, BoxError> {
-        let ((jobs, queue), (opened, open_result)) = (mpsc::channel(), oneshot::channel());
-        let work = move || match file::create(&path).and_then(|()| Open::new(&path)) {
-            Ok(open) => {
-                opened.send(Ok(())).ok();
-                serve(&path, open, &queue);
-            }
-            Err(error) => drop(opened.send(Err(error))),
-        };
-        std::thread::Builder::new()
+    /// Starts the thread, and waits until it has opened the file.
+    pub(super) async fn start(path: PathBuf) -> Result<Self, StoreError> {
+        let (queue, writes) = mpsc::channel();
+        let (report_opened, opened) = oneshot::channel();
+        thread::Builder::new()
             .name("webhook-sqlite".to_owned())
-            .spawn(work)?;
-        open_result.await?.map(|()| Self(jobs))
+            .spawn(move || match Database::open(path) {
+                Ok(database) => {
+                    let _ = report_opened.send(Ok(()));
+                    database.serve(&writes);
+                }
+                Err(error) => {
+                    let _ = report_opened.send(Err(error));
+                }
+            })
+            .map_err(StoreError::new)?;
+        opened.await.map_err(|_| stopped())??;
+        Ok(Self { queue })
     }
 
-    /// Runs `step` in a transaction, and returns once that is on disk.
+    /// Runs `operation` in a transaction, and returns once that is on disk.
+    ///
+    /// An error that does not come from `operation` is a [`StoreError`].
     pub(super) async fn write<T: Send + 'static>(
         &self,
-        company: Company,
-        step: impl FnOnce(Step<'_>) -> Result<T, BoxError> + Send + 'static,
+        isolation: Isolation,
+        operation: impl FnOnce(Transaction<'_>) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
-        let (reply, answer) = oneshot::channel();
-        self.0
-            .send(Box::new(Pending {
-                company,
-                step: Some(step),
-                output: None,
-                reply,
-            }))
-            .map_err(|_| "the writer has stopped")?;
-        answer.await?
+        let (reply, result) = oneshot::channel();
+        let write = QueuedWrite {
+            isolation,
+            operation: Some(operation),
+            output: None,
+            reply,
+        };
+        self.queue.send(Box::new(write)).map_err(|_| stopped())?;
+        result.await.map_err(|_| stopped())?
     }
 }
 
-trait Job: Send {
-    fn company(&self) -> Company;
-    fn run(&mut self, step: Step<'_>) -> Result<(), BoxError>;
-    fn answer(self: Box<Self>, committed: Result<(), BoxError>);
+fn stopped() -> StoreError {
+    StoreError::message("the thread that writes to SQLite has stopped")
 }
 
-struct Pending<F, T> {
-    company: Company,
-    step: Option<F>,
+/// The thread's side of the file.
+struct Database {
+    path: PathBuf,
+    /// `None` after a failure. The next write opens a new one.
+    connection: Option<Connection>,
+    /// The [`file::identity`] of the file that `connection` has open.
+    identity: Option<u64>,
+}
+
+impl Database {
+    fn open(path: PathBuf) -> Result<Self, StoreError> {
+        file::create(&path).map_err(StoreError::new)?;
+        let mut database = Self {
+            path,
+            connection: None,
+            identity: None,
+        };
+        database.connection()?;
+        Ok(database)
+    }
+
+    fn serve(mut self, queue: &mpsc::Receiver<Box<dyn Write>>) {
+        while let Ok(first) = queue.recv() {
+            let (batch, isolated): (Vec<_>, Vec<_>) = iter::once(first)
+                .chain(queue.try_iter())
+                .take(MAX_BATCH)
+                .partition(|write| write.isolation() == Isolation::Batched);
+            if !batch.is_empty() {
+                self.serve_batch(batch);
+            }
+            for mut write in isolated {
+                let committed = self.commit(slice::from_mut(&mut write));
+                write.finish(committed);
+            }
+        }
+    }
+
+    fn serve_batch(&mut self, mut batch: Vec<Box<dyn Write>>) {
+        let committed = self.commit(&mut batch).map_err(StoreError::new);
+        if let Err(error) = &committed
+            && error.kind() != StoreErrorKind::Timeout
+        {
+            // A new connection notices if the file has been repaired or restored.
+            self.connection = None;
+        }
+        for write in batch {
+            write.finish(committed.clone().map_err(BoxError::from));
+        }
+    }
+
+    /// Runs the writes in one transaction. If any of them fails, all are rolled back.
+    fn commit(&mut self, writes: &mut [Box<dyn Write>]) -> Result<(), BoxError> {
+        let connection = self.connection()?;
+        execute(connection, "BEGIN IMMEDIATE")?;
+        let committed = run_and_commit(connection, writes);
+        if !connection.is_autocommit() {
+            execute(connection, "ROLLBACK")?;
+        }
+        committed
+    }
+
+    fn connection(&mut self) -> Result<&Connection, StoreError> {
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => {
+                let connection = file::connect_for_writing(&self.path)?;
+                self.identity = file::identity(&self.path);
+                connection
+            }
+        };
+        let connection = self.connection.insert(connection);
+        // SQLite would go on committing to a file that no restart can find.
+        if file::identity(&self.path) != self.identity {
+            return Err(StoreError::message(
+                "the database file has been moved or deleted",
+            ));
+        }
+        Ok(connection)
+    }
+}
+
+fn run_and_commit(connection: &Connection, writes: &mut [Box<dyn Write>]) -> Result<(), BoxError> {
+    for write in writes {
+        write.run(Transaction::new(connection))?;
+    }
+    execute(connection, "COMMIT")?;
+    Ok(())
+}
+
+fn execute(connection: &Connection, sql: &str) -> Result<(), StoreError> {
+    let mut statement = connection.prepare_cached(sql).map_err(store_error)?;
+    statement.execute([]).map_err(store_error)?;
+    Ok(())
+}
+
+/// A [`QueuedWrite`] with its types erased.
+trait Write: Send {
+    fn isolation(&self) -> Isolation;
+
+    /// Runs the operation, and holds on to its output until the commit.
+    fn run(&mut self, tx: Transaction<'_>) -> Result<(), BoxError>;
+
+    /// Replies to the caller.
+    fn finish(self: Box<Self>, committed: Result<(), BoxError>);
+}
+
+struct QueuedWrite<F, T> {
+    isolation: Isolation,
+    operation: Option<F>,
     output: Option<T>,
     reply: oneshot::Sender<Result<T, BoxError>>,
 }
 
-impl<T: Send, F: FnOnce(Step<'_>) -> Result<T, BoxError> + Send> Job for Pending<F, T> {
-    fn company(&self) -> Company {
-        self.company
+impl<F, T> Write for QueuedWrite<F, T>
+where
+    F: FnOnce(Transaction<'_>) -> Result<T, BoxError> + Send,
+    T: Send,
+{
+    fn isolation(&self) -> Isolation {
+        self.isolation
     }
 
-    fn run(&mut self, step: Step<'_>) -> Result<(), BoxError> {
-        // A caller that has timed out has been told that nothing is promised.
-        if let Some(run) = self.step.take().filter(|_| !self.reply.is_closed()) {
-            self.output = Some(
-                catch_unwind(AssertUnwindSafe(|| run(step)))
-                    .map_err(|_| "the transaction panicked")??,
-            );
+    fn run(&mut self, tx: Transaction<'_>) -> Result<(), BoxError> {
+        // A caller that has given up does not rely on the write.
+        if self.reply.is_closed() {
+            return Ok(());
+        }
+        if let Some(operation) = self.operation.take() {
+            let result = catch_unwind(AssertUnwindSafe(|| operation(tx)))
+                .map_err(|_| StoreError::message("the transaction panicked"))?;
+            self.output = Some(result?);
         }
         Ok(())
     }
 
-    fn answer(self: Box<Self>, committed: Result<(), BoxError>) {
-        let Self { reply, output, .. } = *self;
-        reply
-            .send(committed.and_then(|()| output.ok_or_else(|| "abandoned".into())))
-            .ok();
-    }
-}
-
-fn serve(path: &Path, open: Open, queue: &mpsc::Receiver<Box<dyn Job>>) {
-    let mut open = Some(open);
-    while let Ok(first) = queue.recv() {
-        let jobs = std::iter::once(first)
-            .chain(queue.try_iter())
-            .take(LARGEST_BATCH);
-        let (shared, alone): (Vec<_>, Vec<_>) =
-            jobs.partition(|job| job.company() == Company::Shared);
-        for mut batch in std::iter::once(shared).chain(alone.into_iter().map(|job| vec![job])) {
-            let Some(company) = batch.first().map(|job| job.company()) else {
-                continue;
-            };
-            let committed = match &mut open {
-                Some(open) => open.commit(path, &mut batch),
-                closed => Open::new(path)
-                    .and_then(|reopened| closed.insert(reopened).commit(path, &mut batch)),
-            };
-            match committed {
-                Ok(()) => batch.into_iter().for_each(|job| job.answer(Ok(()))),
-                Err(error) if company == Company::Alone => batch.remove(0).answer(Err(error)),
-                Err(error) => {
-                    // A fresh connection notices a file that has been repaired or restored.
-                    open.take_if(|_| !error.downcast_ref().is_some_and(file::is_busy));
-                    let error = StoreError::new(error);
-                    batch
-                        .into_iter()
-                        .for_each(|job| job.answer(Err(error.clone().into())));
-                }
-            }
-        }
-    }
-}
-
-struct Open {
-    connection: Connection,
-    file: Option<u64>,
-}
-
-impl Open {
-    fn new(path: &Path) -> Result<Self, BoxError> {
-        Ok(Self {
-            connection: file::connect_for_writing(path)?,
-            file: file::identity(path),
-        })
-    }
-
-    fn commit(&self, path: &Path, batch: &mut [Box<dyn Job>]) -> Result<(), BoxError> {
-        // SQLite would go on committing to a file that no restart can find.
-        if file::identity(path) != self.file {
-            return Err("the database file has been moved or deleted".into());
-        }
-        let connection = &self.connection;
-        let execute = |statement: &str| connection.prepare_cached(statement)?.execute([]).map(drop);
-        execute("BEGIN IMMEDIATE")?;
-        let ran = batch.iter_mut().try_for_each(|job| {
-            job.run(Step {
-                connection,
-                now: epoch_micros(SystemTime::now()),
-            })
-        });
-        let committed = ran.and_then(|()| Ok(execute("COMMIT")?));
-        if !connection.is_autocommit() {
-            execute("ROLLBACK")?;
-        }
-        committed
-    }
-}
-
-impl Step<'_> {
-    pub(super) fn execute(
-        self,
-        statement: &str,
-        parameters: impl rusqlite::Params,
-    ) -> rusqlite::Result<usize> {
-        self.connection
-            .prepare_cached(statement)?
-            .execute(parameters)
-    }
-
-    pub(super) fn row<T>(
-        self,
-        statement: &str,
-        parameters: impl rusqlite::Params,
-        read: impl FnOnce(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
-    ) -> rusqlite::Result<T> {
-        self.connection
-            .prepare_cached(statement)?
-            .query_row(parameters, read)
+    fn finish(self: Box<Self>, committed: Result<(), BoxError>) {
+        let result = match (committed, self.output) {
+            (Err(error), _) => Err(error),
+            (Ok(()), Some(output)) => Ok(output),
+            // The write was skipped, because its caller has given up.
+            (Ok(()), None) => return,
+        };
+        let _ = self.reply.send(result);
     }
 }

@@ -1,322 +1,205 @@
-//! Random sequences of deliver, redeliver, claim, expire, complete, fail, replay, discard and prune, beside a model.
+//! A simple model of an inbox, to compare a store with.
+//!
+//! It has no clock. A wait is either zero, and so over at once, or too long to end during a test.
 
 use std::time::Duration;
 
-use fastrand::Rng;
+use crate::store::{Admission, Digest, NewEntry, Next, Settlement, State, Ticket};
 
-use super::{HOUR, Receiver};
-use crate::store::{
-    Admission, Entry, Filter, NewEntry, Next, Settlement, State, StoreError, Ticket,
-};
-
-/// Rows stand in the order in which they joined their lines.
 #[derive(Default)]
-struct Model(Vec<Row>);
+pub(super) struct Model {
+    /// In the order in which they were queued.
+    pub(super) rows: Vec<Row>,
+}
 
-struct Row {
-    new: NewEntry,
-    state: State,
-    attempts: u32,
-    crashes: u32,
+pub(super) struct Row {
+    pub(super) new: NewEntry,
+    pub(super) state: State,
+    pub(super) attempts: u32,
+    pub(super) crashes: u32,
+    pub(super) has_payload: bool,
+    pub(super) error: Option<String>,
     ticket: Option<Ticket>,
-    /// Its wait or its lease is over.
+    /// Whether its delay or its lease is over.
     is_due: bool,
-    has_payload: bool,
-    error: Option<String>,
-}
-
-pub(super) async fn agrees(at: Receiver<'_>, seed: u64) -> Result<(), StoreError> {
-    let (mut rng, mut model, mut tickets) = (Rng::with_seed(seed), Model::default(), Vec::new());
-    let mut listed: Vec<Entry> = Vec::new();
-    for step in 0..80 {
-        let here = format!("seed {seed}, step {step}");
-        let wait = if rng.bool() { HOUR } else { Duration::ZERO };
-        let ticket = rng.choice(tickets.iter().rev().take(5)).copied();
-        match (rng.u8(..20), ticket, rng.choice(&listed)) {
-            (0..=4, ..) => {
-                let entry = at.entry(
-                    rng.u8(..10),
-                    rng.bool().then(|| rng.u8(..6)),
-                    rng.bool().then(|| rng.u8(..2)),
-                );
-                let entry = NewEntry {
-                    has_room: rng.u8(..10) > 0,
-                    ..entry
-                };
-                assert_eq!(
-                    at.store.holds(entry.receipt.key).await?,
-                    model
-                        .0
-                        .iter()
-                        .any(|row| row.new.receipt.key == entry.receipt.key),
-                    "{here}"
-                );
-                assert_eq!(
-                    at.store.accept(entry.clone()).await?,
-                    model.accept(entry),
-                    "{here}"
-                );
-            }
-            (5..=10, Some(ticket), _) => {
-                let next = [
-                    Next::Complete,
-                    Next::Dead,
-                    Next::Retry(wait),
-                    Next::Retry(wait),
-                ][rng.usize(..4)];
-                let settlement = Settlement {
-                    ticket,
-                    next,
-                    error: rng.bool().then(|| here.clone()),
-                    counts: next == Next::Complete || rng.u8(..4) > 0,
-                };
-                let keeps = rng.bool();
-                assert_eq!(
-                    at.store
-                        .settle(std::slice::from_ref(&settlement), keeps)
-                        .await?,
-                    [model.settle(settlement, keeps)],
-                    "{here}"
-                );
-            }
-            (11, Some(ticket), _) => {
-                let is_good = model
-                    .held(ticket)
-                    .map(|row| row.is_due = wait.is_zero())
-                    .is_some();
-                assert_eq!(at.store.renew(&[ticket], wait).await?, [is_good], "{here}");
-            }
-            (12, _, Some(entry)) => {
-                assert_eq!(
-                    at.store.replay(&[entry.number]).await?,
-                    u64::from(model.replay(model.index(entry))),
-                    "{here}"
-                )
-            }
-            (13, _, Some(entry)) => {
-                assert_eq!(
-                    at.store.discard(&[entry.number]).await?,
-                    u64::from(model.discard(model.index(entry))),
-                    "{here}"
-                )
-            }
-            (14, ..) => {
-                let before = model.0.len();
-                model
-                    .0
-                    .retain(|row| !(row.state.is_finished() && wait.is_zero()));
-                assert_eq!(
-                    at.store.prune(&at.name, wait, 100).await?,
-                    (before - model.0.len()) as u64,
-                    "{here}"
-                );
-            }
-            _ => {
-                let (limit, mut claimable) = (rng.u32(1..4), model.claimable());
-                let jobs = at.claim(limit, wait).await?;
-                assert_eq!(jobs.len(), claimable.len().min(limit as usize), "{here}");
-                for job in jobs {
-                    let found = claimable
-                        .iter()
-                        .position(|&index| model.0[index].new.receipt.key == job.key);
-                    let row = &mut model.0[claimable
-                        .remove(found.unwrap_or_else(|| {
-                            panic!("{here}: claimed {job:?}, which is not due")
-                        }))];
-                    (row.attempts, row.crashes) = (
-                        row.attempts + 1,
-                        row.crashes + u32::from(row.state == State::Processing),
-                    );
-                    (row.state, row.ticket, row.is_due) =
-                        (State::Processing, Some(job.ticket), wait.is_zero());
-                    assert_eq!(
-                        (job.attempt, job.crashes, &job.payload, job.size),
-                        (row.attempts, row.crashes, &row.new.payload, 100),
-                        "{here}"
-                    );
-                    assert!(
-                        !tickets.contains(&job.ticket),
-                        "{here}: a token was used twice"
-                    );
-                    tickets.push(job.ticket);
-                }
-            }
-        }
-        listed = compare(&at, &model, step % 16 == 15, &here).await?;
-    }
-    Ok(())
-}
-
-async fn compare(
-    at: &Receiver<'_>,
-    model: &Model,
-    is_thorough: bool,
-    here: &str,
-) -> Result<Vec<Entry>, StoreError> {
-    let listed = at.store.list(&at.name, &Filter::new()).await?;
-    assert_eq!(listed.len(), model.0.len(), "{here}");
-    for entry in &listed {
-        let row = &model.0[model.index(entry)];
-        assert_eq!(
-            (entry.state, entry.attempts, &entry.error),
-            (row.state, row.attempts, &row.error),
-            "{here}"
-        );
-        if is_thorough {
-            assert_eq!(
-                at.store.payload(entry.number).await?,
-                row.has_payload.then(|| row.new.payload.clone()),
-                "{here}"
-            );
-        }
-    }
-    if is_thorough {
-        let stats = at.store.stats(&at.name, true).await?;
-        assert_eq!(
-            (stats.pending_bytes(), stats.oldest_pending().is_some()),
-            (stats.pending() * 100, stats.pending() > 0),
-            "{here}"
-        );
-        for state in State::ALL {
-            let expected: Vec<_> = listed
-                .iter()
-                .filter(|entry| entry.state == state)
-                .cloned()
-                .collect();
-            assert_eq!(stats.count(state), expected.len() as u64, "{here}: {state}");
-            assert_eq!(
-                at.store.list(&at.name, &Filter::new().state(state)).await?,
-                expected,
-                "{here}: {state}"
-            );
-        }
-    }
-    Ok(listed)
 }
 
 impl Model {
-    fn index(&self, entry: &Entry) -> usize {
-        self.0
-            .iter()
-            .position(|row| row.new.receipt.key == entry.key)
-            .expect("the store lists an entry that it should not hold")
+    pub(super) fn holds(&self, key: Digest) -> bool {
+        self.rows.iter().any(|row| row.key() == key)
     }
 
-    fn held(&mut self, ticket: Ticket) -> Option<&mut Row> {
-        self.0.iter_mut().find(|row| row.ticket == Some(ticket))
+    pub(super) fn row(&self, key: Digest) -> &Row {
+        &self.rows[self.index(key)]
     }
 
-    fn claimable(&self) -> Vec<usize> {
-        let blocks = |earlier: &Row, row: &Row| {
-            earlier.state.is_pending()
-                && earlier.new.line.is_some()
-                && earlier.new.line == row.new.line
-        };
-        let is_claimable = |index: usize, row: &Row| {
-            row.state.is_pending()
-                && row.is_due
-                && !self.0[..index].iter().any(|earlier| blocks(earlier, row))
-        };
-        (0..self.0.len())
-            .filter(|&index| is_claimable(index, &self.0[index]))
-            .collect()
-    }
-
-    fn accept(&mut self, new: NewEntry) -> Admission {
-        let by_key = self
-            .0
-            .iter()
-            .position(|row| row.new.receipt.key == new.receipt.key);
-        let by_bytes = self.0.iter().position(|row| {
-            new.receipt.fingerprint.is_some()
-                && row.new.receipt.fingerprint == new.receipt.fingerprint
+    pub(super) fn accept(&mut self, new: NewEntry) -> Admission {
+        let receipt = new.receipt;
+        let by_key = self.rows.iter().find(|row| row.key() == receipt.key);
+        let by_fingerprint = self.rows.iter().find(|row| {
+            receipt.fingerprint.is_some() && row.new.receipt.fingerprint == receipt.fingerprint
         });
-        let is_finished =
-            |found: Option<usize>| found.is_some_and(|index| self.0[index].state.is_finished());
-        match by_key.or(by_bytes) {
-            _ if is_finished(by_key) => Admission::Duplicate,
-            _ if is_finished(by_bytes) => Admission::Replay,
-            Some(index) => {
-                let row = &mut self.0[index];
-                if row.state == State::Processing && row.is_due {
-                    (row.attempts, row.crashes) = (0, 0);
+        if by_key.is_some_and(|row| row.state.is_finished()) {
+            return Admission::Duplicate;
+        }
+        if by_fingerprint.is_some_and(|row| row.state.is_finished()) {
+            return Admission::Replay;
+        }
+        if let Some(known) = by_key.or(by_fingerprint) {
+            self.redeliver(known.key());
+            return Admission::Known;
+        }
+        if !new.has_room {
+            return Admission::Full;
+        }
+        self.rows.push(Row {
+            new,
+            state: State::Received,
+            attempts: 0,
+            crashes: 0,
+            has_payload: true,
+            error: None,
+            ticket: None,
+            is_due: true,
+        });
+        Admission::Stored
+    }
+
+    /// Returns the keys of the rows that a claim may take.
+    pub(super) fn claimable(&self) -> Vec<Digest> {
+        let mut claimable = Vec::new();
+        let mut blocked_ordering_keys = Vec::new();
+        for row in self.rows.iter().filter(|row| row.state.is_pending()) {
+            if let Some(ordering_key) = row.new.line {
+                if blocked_ordering_keys.contains(&ordering_key) {
+                    continue;
                 }
-                self.replay(index);
-                Admission::Known
+                blocked_ordering_keys.push(ordering_key);
             }
-            None if !new.has_room => Admission::Full,
-            None => {
-                self.0.push(Row {
-                    new,
-                    state: State::Received,
-                    attempts: 0,
-                    crashes: 0,
-                    ticket: None,
-                    is_due: true,
-                    has_payload: true,
-                    error: None,
-                });
-                Admission::Stored
+            if row.is_due {
+                claimable.push(row.key());
             }
         }
+        claimable
     }
 
-    fn settle(
-        &mut self,
-        Settlement {
-            ticket,
-            next,
-            error,
-            counts,
-        }: Settlement,
-        keeps_payload: bool,
-    ) -> Option<State> {
-        let row = self.held(ticket)?;
-        (row.ticket, row.error) = (None, error.or(row.error.take()));
-        (row.attempts, row.crashes) = if counts {
-            (row.attempts, 0)
-        } else {
-            (row.attempts.saturating_sub(1), row.crashes)
+    pub(super) fn claim(&mut self, key: Digest, ticket: Ticket, lease: Duration) -> &Row {
+        let row = self.row_mut(key);
+        if row.state == State::Processing {
+            row.crashes += 1;
+        }
+        row.attempts += 1;
+        row.state = State::Processing;
+        row.ticket = Some(ticket);
+        row.is_due = lease.is_zero();
+        row
+    }
+
+    pub(super) fn renew(&mut self, ticket: Ticket, lease: Duration) -> bool {
+        let Some(row) = self.held_by(ticket) else {
+            return false;
         };
-        match next {
-            Next::Complete => {
-                (row.state, row.has_payload, row.error) = (State::Completed, keeps_payload, None)
-            }
+        row.is_due = lease.is_zero();
+        true
+    }
+
+    pub(super) fn settle(&mut self, settlement: Settlement, keep_payload: bool) -> Option<State> {
+        let row = self.held_by(settlement.ticket)?;
+        row.ticket = None;
+        if settlement.error.is_some() {
+            row.error = settlement.error;
+        }
+        if settlement.counts {
+            row.crashes = 0;
+        } else {
+            row.attempts = row.attempts.saturating_sub(1);
+        }
+        match settlement.next {
+            Next::Complete => row.finish(State::Completed, keep_payload),
             Next::Dead => row.state = State::Dead,
-            Next::Retry(wait) => {
-                (row.state, row.is_due) = (
-                    if row.attempts == 0 && !counts {
-                        State::Received
-                    } else {
-                        State::Failed
-                    },
-                    wait.is_zero(),
-                )
+            Next::Retry(delay) => {
+                row.is_due = delay.is_zero();
+                row.state = if row.attempts == 0 && !settlement.counts {
+                    State::Received
+                } else {
+                    State::Failed
+                };
             }
         }
         Some(row.state)
     }
 
-    fn replay(&mut self, index: usize) -> bool {
-        let row = &mut self.0[index];
+    pub(super) fn replay(&mut self, key: Digest) -> bool {
+        let index = self.index(key);
+        let row = &mut self.rows[index];
         if !row.has_payload || matches!(row.state, State::Received | State::Processing) {
             return false;
         }
-        let had_left_its_line = row.state != State::Failed;
-        (row.state, row.attempts, row.crashes, row.is_due, row.error) =
-            (State::Received, 0, 0, true, None);
-        if had_left_its_line {
-            self.0[index..].rotate_left(1);
+        let keeps_its_place = row.state == State::Failed;
+        row.state = State::Received;
+        row.attempts = 0;
+        row.crashes = 0;
+        row.error = None;
+        row.is_due = true;
+        if !keeps_its_place {
+            let row = self.rows.remove(index);
+            self.rows.push(row);
         }
         true
     }
 
-    fn discard(&mut self, index: usize) -> bool {
-        let row = &mut self.0[index];
-        let can_be = matches!(row.state, State::Received | State::Failed | State::Dead);
-        if can_be {
-            (row.state, row.has_payload, row.error) = (State::Discarded, false, None);
+    pub(super) fn discard(&mut self, key: Digest) -> bool {
+        let row = self.row_mut(key);
+        if !matches!(row.state, State::Received | State::Failed | State::Dead) {
+            return false;
         }
-        can_be
+        row.finish(State::Discarded, false);
+        true
+    }
+
+    pub(super) fn prune(&mut self, age: Duration) -> u64 {
+        let before = self.rows.len();
+        if age.is_zero() {
+            self.rows.retain(|row| !row.state.is_finished());
+        }
+        (before - self.rows.len()) as u64
+    }
+
+    fn redeliver(&mut self, key: Digest) {
+        let row = self.row_mut(key);
+        if row.state == State::Processing && row.is_due {
+            row.attempts = 0;
+            row.crashes = 0;
+        } else {
+            self.replay(key);
+        }
+    }
+
+    fn index(&self, key: Digest) -> usize {
+        self.rows
+            .iter()
+            .position(|row| row.key() == key)
+            .expect("the store has an entry that it should not have")
+    }
+
+    fn row_mut(&mut self, key: Digest) -> &mut Row {
+        let index = self.index(key);
+        &mut self.rows[index]
+    }
+
+    fn held_by(&mut self, ticket: Ticket) -> Option<&mut Row> {
+        self.rows.iter_mut().find(|row| row.ticket == Some(ticket))
+    }
+}
+
+impl Row {
+    fn key(&self) -> Digest {
+        self.new.receipt.key
+    }
+
+    fn finish(&mut self, state: State, keep_payload: bool) {
+        self.state = state;
+        self.has_payload = keep_payload;
+        self.error = None;
     }
 }

@@ -1,206 +1,87 @@
+//! The suite for receipt stores.
+
 use std::time::Duration;
 
-use fastrand::Rng;
 use futures_util::future::try_join_all;
 
-use super::{Digests, HOUR};
-use crate::store::{Claim, Lease, Receipt, ReceiptStore, StoreError, Terms};
+use super::fixtures::{Digests, HOUR, SEQUENCES, terms};
+use super::receipt_sequences;
+use crate::store::{Claim, Lease, Receipt, ReceiptStore, StoreError};
 
-const LONG: Terms = Terms {
-    lease: HOUR,
-    retention: HOUR,
-};
-const EXPIRED: Terms = Terms {
-    lease: Duration::ZERO,
-    ..LONG
-};
-
-/// Checks a [`ReceiptStore`]: races, fencing, the passing of time, and seeded random sequences against a model.
+/// Tests a [`ReceiptStore`].
+///
+/// The suite covers races, fencing tokens and the expiry of leases. It also runs seeded random
+/// sequences of calls, and compares the answers with those of a model.
 ///
 /// # Panics
-/// When the store misbehaves or fails.
+///
+/// Panics if the store gives a wrong answer or returns an error.
 pub async fn receipts(store: impl ReceiptStore) {
-    let suite = async {
-        one_of_many_twins_is_granted(&store).await?;
-        a_replaced_token_is_refused(&store).await?;
-        a_lease_runs_out_by_itself(&store).await?;
-        for seed in 0..20 {
-            agrees_with_the_model(&store, seed).await?;
-        }
-        Ok::<(), StoreError>(())
-    };
-    suite.await.expect("the store failed");
+    run(&store).await.expect("the store failed");
 }
 
-async fn granted(
-    store: &dyn ReceiptStore,
-    receipt: Receipt,
-    terms: Terms,
-) -> Result<Lease, StoreError> {
-    match store.claim(receipt, terms).await? {
-        Claim::Granted { lease, .. } => Ok(lease),
-        refused => panic!("expected a grant, got {refused:?}"),
+async fn run(store: &dyn ReceiptStore) -> Result<(), StoreError> {
+    one_of_many_copies_is_granted(store).await?;
+    a_replaced_token_is_refused(store).await?;
+    a_lease_expires_by_itself(store).await?;
+    for seed in 0..SEQUENCES {
+        receipt_sequences::run(store, seed).await?;
     }
+    Ok(())
 }
 
-async fn one_of_many_twins_is_granted(store: &dyn ReceiptStore) -> Result<(), StoreError> {
-    // Twins by id, twins by bytes, and twins that race to take over an expired lease.
+async fn one_of_many_copies_is_granted(store: &dyn ReceiptStore) -> Result<(), StoreError> {
+    // Copies with one id, copies with one body, and copies that race for an expired lease.
     for (distinct_ids, is_takeover) in [(1, false), (64, false), (64, true)] {
-        let digests = Digests::fresh();
+        let digests = Digests::random();
         if is_takeover {
-            granted(store, digests.receipt(0, Some(0)), EXPIRED).await?;
+            expect_grant(store, digests.receipt(0, Some(0)), Duration::ZERO).await?;
         }
-        let claims = try_join_all(
-            (0..64).map(|twin| store.claim(digests.receipt(twin % distinct_ids, Some(0)), LONG)),
-        )
-        .await?;
-        assert_eq!(
-            claims
-                .iter()
-                .filter(|claim| matches!(claim, Claim::Granted { .. }))
-                .count(),
-            1,
-            "{claims:?}"
-        );
-        assert_eq!(
-            claims
-                .iter()
-                .filter(|&&claim| claim == Claim::InProgress)
-                .count(),
-            63,
-            "{claims:?}"
-        );
+        let copies = (0..64).map(|copy| digests.receipt(copy % distinct_ids, Some(0)));
+        let claims = try_join_all(copies.map(|copy| store.claim(copy, terms(HOUR)))).await?;
+
+        let granted = claims
+            .iter()
+            .filter(|claim| matches!(claim, Claim::Granted { .. }));
+        assert_eq!(granted.count(), 1, "{claims:?}");
+        let refused = claims.iter().filter(|&&claim| claim == Claim::InProgress);
+        assert_eq!(refused.count(), 63, "{claims:?}");
     }
     Ok(())
 }
 
 async fn a_replaced_token_is_refused(store: &dyn ReceiptStore) -> Result<(), StoreError> {
-    let receipt = Digests::fresh().receipt(0, None);
-    let (stale, current) = (
-        granted(store, receipt, EXPIRED).await?,
-        granted(store, receipt, LONG).await?,
-    );
-    assert!(!store.renew(stale, LONG).await?, "a stale token renewed");
-    assert!(
-        !store.fail(stale).await?,
-        "a stale token failed the receipt"
-    );
-    assert!(
-        !store.complete(stale, LONG).await?,
-        "a stale token completed"
-    );
-    assert!(
-        store.complete(current, LONG).await?,
-        "the current token was refused"
-    );
+    let receipt = Digests::random().receipt(0, None);
+    let stale = expect_grant(store, receipt, Duration::ZERO).await?;
+    let current = expect_grant(store, receipt, HOUR).await?;
+
+    let renewed = store.renew(stale, terms(HOUR)).await?;
+    assert!(!renewed, "a stale token renewed the lease");
+    let failed = store.fail(stale).await?;
+    assert!(!failed, "a stale token failed the receipt");
+    let completed = store.complete(stale, terms(HOUR)).await?;
+    assert!(!completed, "a stale token completed the receipt");
+    let completed = store.complete(current, terms(HOUR)).await?;
+    assert!(completed, "the current token was refused");
     Ok(())
 }
 
-async fn a_lease_runs_out_by_itself(store: &dyn ReceiptStore) -> Result<(), StoreError> {
-    let receipt = Digests::fresh().receipt(0, None);
-    granted(
-        store,
-        receipt,
-        Terms {
-            lease: Duration::from_millis(30),
-            ..LONG
-        },
-    )
-    .await?;
-    tokio::time::sleep(Duration::from_millis(60)).await;
-    granted(store, receipt, LONG).await.map(drop)
+async fn a_lease_expires_by_itself(store: &dyn ReceiptStore) -> Result<(), StoreError> {
+    let receipt = Digests::random().receipt(0, None);
+    let lease = Duration::from_millis(30);
+    expect_grant(store, receipt, lease).await?;
+    tokio::time::sleep(lease * 2).await;
+    expect_grant(store, receipt, HOUR).await?;
+    Ok(())
 }
 
-struct Modelled {
+async fn expect_grant(
+    store: &dyn ReceiptStore,
     receipt: Receipt,
-    attempts: u32,
-    token: Option<i64>,
-    is_live: bool,
-    is_completed: bool,
-}
-
-async fn agrees_with_the_model(store: &dyn ReceiptStore, seed: u64) -> Result<(), StoreError> {
-    let (mut rng, digests) = (Rng::with_seed(seed), Digests::fresh());
-    let (mut model, mut leases) = (Vec::<Modelled>::new(), Vec::<Lease>::new());
-    for step in 0..80 {
-        let at = format!("seed {seed}, step {step}");
-        let (is_live, terms) = if rng.bool() {
-            (true, LONG)
-        } else {
-            (false, EXPIRED)
-        };
-        if leases.is_empty() || rng.bool() {
-            let receipt = digests.receipt(rng.u8(..8), rng.bool().then(|| rng.u8(..5)));
-            let by_key = model
-                .iter()
-                .position(|known| known.receipt.key == receipt.key);
-            let by_bytes = model.iter().position(|known| {
-                receipt.fingerprint.is_some() && known.receipt.fingerprint == receipt.fingerprint
-            });
-            let [key_completed, bytes_completed] = [by_key, by_bytes]
-                .map(|found| found.is_some_and(|index| model[index].is_completed));
-            assert_eq!(
-                store.is_completed(receipt.key).await?,
-                key_completed,
-                "{at}"
-            );
-
-            let claim = store.claim(receipt, terms).await?;
-            if key_completed || bytes_completed {
-                assert_eq!(
-                    claim,
-                    if key_completed {
-                        Claim::Duplicate
-                    } else {
-                        Claim::Replay
-                    },
-                    "{at}"
-                );
-                continue;
-            }
-            let index = by_key.or(by_bytes).unwrap_or_else(|| {
-                model.push(Modelled {
-                    receipt,
-                    attempts: 0,
-                    token: None,
-                    is_live: false,
-                    is_completed: false,
-                });
-                model.len() - 1
-            });
-            let known = &mut model[index];
-            if known.token.is_some() && known.is_live {
-                assert_eq!(claim, Claim::InProgress, "{at}");
-                continue;
-            }
-            let Claim::Granted { lease, attempt } = claim else {
-                panic!("{at}: expected a grant, got {claim:?}")
-            };
-            assert_eq!(
-                (lease.key, attempt),
-                (known.receipt.key, known.attempts + 1),
-                "{at}"
-            );
-            assert!(!leases.contains(&lease), "{at}: a token was used twice");
-            (known.attempts, known.token, known.is_live) = (attempt, Some(lease.token), is_live);
-            leases.push(lease);
-        } else {
-            let lease = leases[rng.usize(leases.len().saturating_sub(4)..leases.len())];
-            let action = rng.u8(..5);
-            let was_held = match action {
-                0 => store.complete(lease, LONG).await?,
-                1 | 2 => store.fail(lease).await?,
-                _ => store.renew(lease, terms).await?,
-            };
-            let holder = model
-                .iter_mut()
-                .find(|known| known.receipt.key == lease.key && known.token == Some(lease.token));
-            assert_eq!(was_held, holder.is_some(), "{at}");
-            if let Some(known) = holder {
-                (known.is_completed, known.is_live, known.token) =
-                    (action == 0, is_live, known.token.filter(|_| action > 2));
-            }
-        }
+    lease: Duration,
+) -> Result<Lease, StoreError> {
+    match store.claim(receipt, terms(lease)).await? {
+        Claim::Granted { lease, .. } => Ok(lease),
+        refused => panic!("expected a grant, got {refused:?}"),
     }
-    Ok(())
 }

@@ -5,6 +5,7 @@ mod logs;
 mod net;
 mod process;
 mod servers;
+mod stores;
 
 pub use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 pub use std::sync::{Arc, Mutex};
@@ -27,6 +28,7 @@ pub use self::logs::*;
 pub use self::net::*;
 pub use self::process::*;
 pub use self::servers::*;
+pub use self::stores::*;
 
 pub const SECRET: &str = "canary-7f3a9c1e-secret";
 

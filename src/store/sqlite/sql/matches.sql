@@ -1,10 +1,16 @@
--- Both tables, so that what completed inline stays completed after a move to the inbox, and back.
-SELECT true, true, d.number, coalesce(q.state, d.state), q.due_at
-FROM webhook_deliveries d LEFT JOIN webhook_queue q USING (number) WHERE d.key = ?1
+-- The rows that match a receipt: by key and by fingerprint, in the inbox and among inline receipts.
+SELECT true AS is_in_inbox, true AS is_by_key, d.number AS number,
+       coalesce(q.state, d.state) AS state, q.due_at AS lease_ends
+FROM webhook_deliveries d LEFT JOIN webhook_queue q USING (number)
+WHERE d.key = :key
+
 UNION ALL
 SELECT true, false, d.number, coalesce(q.state, d.state), q.due_at
-FROM webhook_deliveries d LEFT JOIN webhook_queue q USING (number) WHERE d.fingerprint = ?2
+FROM webhook_deliveries d LEFT JOIN webhook_queue q USING (number)
+WHERE d.fingerprint = :fingerprint
+
 UNION ALL
-SELECT false, true, number, state, lease_ends FROM webhook_receipts WHERE key = ?1
+SELECT false, true, number, state, lease_ends FROM webhook_receipts WHERE key = :key
+
 UNION ALL
-SELECT false, false, number, state, lease_ends FROM webhook_receipts WHERE fingerprint = ?2
+SELECT false, false, number, state, lease_ends FROM webhook_receipts WHERE fingerprint = :fingerprint

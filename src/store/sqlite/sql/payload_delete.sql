@@ -1,1 +1,0 @@
-DELETE FROM webhook_payloads WHERE number = ?1

@@ -1,1 +1,0 @@
-INSERT INTO webhook_payloads (number, payload) VALUES (?1, ?2)

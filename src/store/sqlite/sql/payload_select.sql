@@ -1,1 +1,0 @@
-SELECT payload FROM webhook_payloads WHERE number = ?1

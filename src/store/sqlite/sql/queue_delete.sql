@@ -1,1 +1,0 @@
-DELETE FROM webhook_queue WHERE number = ?1

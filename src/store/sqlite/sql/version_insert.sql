@@ -1,1 +1,0 @@
-INSERT INTO webhook_schema (version) VALUES (?1)
