@@ -1,10 +1,15 @@
-//! Bitbucket Cloud and Bitbucket Data Center, which sign alike and shape their payloads differently.
+//! Bitbucket Cloud and Bitbucket Data Center. They sign alike, but their payloads differ.
 
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName};
 
+use super::description::{
+    Description, Handshake, event_from_body, event_from_header, id_from_header,
+};
 use super::fields::{branch, branch_or_tag, identity};
-use super::scheme::{Description, Handshake, Message, Scheme};
-use super::signature::{Encoding, Key, MacHeader, Signature, name_header, set};
+use super::headers::{MacHeader, insert, name_header};
+use super::scheme::{Message, Scheme};
+use super::signature::{Encoding, Key, Signature};
 use crate::delivery::json::{Document, Value};
 use crate::delivery::{Field, Identity};
 use crate::response::Refusal;
@@ -44,15 +49,15 @@ impl Scheme for Bitbucket {
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
+        let id = id_from_header(name_header(headers, &self.id_header()))?;
         // Only Data Center names the event in the signed body.
-        let event = payload
-            .get("eventKey")
-            .text()
-            .or_else(|| name_header(headers, &EVENT).map(Into::into));
-        let named = Description::new(name_header(headers, &self.id_header()), event)?;
+        let event = match payload.get("eventKey").text() {
+            Some(event) => event_from_body(Some(event))?,
+            None => event_from_header(name_header(headers, &EVENT))?,
+        };
         Ok(Description {
-            handshake: (named.event == "diagnostics:ping").then_some(Handshake::Ping),
-            ..named
+            handshake: (event == "diagnostics:ping").then_some(Handshake::Ping),
+            ..Description::new(id, event)
         })
     }
 
@@ -60,13 +65,18 @@ impl Scheme for Bitbucket {
         &KEPT
     }
 
-    fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
-        set(headers, &self.id_header(), message.id)?;
-        set(headers, &EVENT, message.event)?;
+    fn sign(
+        &self,
+        key: Key,
+        message: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<(), InvalidHeaderValue> {
+        insert(headers, &self.id_header(), message.id)?;
+        insert(headers, &EVENT, message.event)?;
         SIGNATURE.write(headers, key.mac("", message.body))
     }
 
-    /// Data Center dates its pushes. Cloud does not, so the same push can honestly come twice.
+    /// Data Center puts a date in each push. Cloud does not, so two pushes can have equal bytes.
     fn never_repeats(&self, event: &str, _: Option<&str>) -> bool {
         event.ends_with("created")
             || matches!(
@@ -80,11 +90,6 @@ impl Scheme for Bitbucket {
     }
 
     fn may_name(&self, field: Field, event: Option<&str>) -> bool {
-        let has_ref = |event: &str| {
-            matches!(event, "repo:push" | "repo:refs_changed")
-                || event.starts_with("pullrequest:")
-                || event.starts_with("pr:")
-        };
         match field {
             Field::Installation => false,
             Field::Ref => event.is_none_or(has_ref),
@@ -101,65 +106,47 @@ impl Scheme for Bitbucket {
             return identity(payload.get("repository"), "full_name");
         }
         let [id, slug, project] = target_repository(payload).fields(["id", "slug", "project"]);
-        Identity::new(
-            id.number(),
-            project
-                .get("key")
-                .text()
-                .zip(slug.text())
-                .map(|(key, slug)| format!("{key}/{slug}")),
-        )
+        let full_name = match (project.get("key").text(), slug.text()) {
+            (Some(key), Some(slug)) => Some(format!("{key}/{slug}")),
+            _ => None,
+        };
+        Identity::new(id.number(), full_name)
     }
 
-    /// The workspace, or the project.
+    /// The workspace on Cloud, and the project on Data Center.
     fn owner(&self, payload: &Document) -> Option<Identity> {
         match self {
-            Self::Cloud => Identity::new(
-                None,
-                Some(
-                    self.repository(payload)?
-                        .name()?
-                        .split_once('/')?
-                        .0
-                        .to_owned(),
-                ),
-            ),
+            Self::Cloud => {
+                let repository = self.repository(payload)?;
+                let (workspace, _slug) = repository.name()?.split_once('/')?;
+                Identity::new(None, Some(workspace.to_owned()))
+            }
             Self::DataCenter => identity(target_repository(payload).get("project"), "key"),
         }
     }
 
-    /// Anyone can take any nickname on Cloud, so its name for an account is the account id.
     fn sender(&self, payload: &Document) -> Option<Identity> {
-        identity(
-            payload.get("actor"),
-            if *self == Self::Cloud {
-                "account_id"
-            } else {
-                "name"
-            },
-        )
+        let name_key = match self {
+            // Anyone can take any nickname on Cloud, so the account id serves as the name.
+            Self::Cloud => "account_id",
+            Self::DataCenter => "name",
+        };
+        identity(payload.get("actor"), name_key)
     }
 
-    /// A push that changes several refs has no one ref, so a ref rule denies it.
+    /// A push that changes several refs has no single ref, so a ref rule denies it.
     fn git_ref(&self, event: &str, payload: &Document) -> Option<String> {
         match (self, event) {
-            (Self::Cloud, "repo:push") => payload
-                .get("push")
-                .get("changes")
-                .only_element()?
-                .fields(["new", "old"])
-                .into_iter()
-                .find_map(|state| {
-                    let [kind, name] = state.fields(["type", "name"]);
-                    branch_or_tag(&kind.text()?, &name.text()?)
-                }),
-            (Self::Cloud, _) => branch(
-                payload
-                    .get("pullrequest")
-                    .get("destination")
-                    .get("branch")
-                    .get("name"),
-            ),
+            (Self::Cloud, "repo:push") => {
+                let change = payload.get("push").get("changes").only_element()?;
+                // A deleted ref has only an old state.
+                let [new, old] = change.fields(["new", "old"]);
+                cloud_ref(new).or_else(|| cloud_ref(old))
+            }
+            (Self::Cloud, _) => {
+                let destination = payload.get("pullrequest").get("destination");
+                branch(destination.get("branch").get("name"))
+            }
             (Self::DataCenter, "repo:refs_changed") => {
                 payload.get("changes").only_element()?.get("refId").string()
             }
@@ -168,9 +155,22 @@ impl Scheme for Bitbucket {
     }
 }
 
+fn has_ref(event: &str) -> bool {
+    matches!(event, "repo:push" | "repo:refs_changed")
+        || event.starts_with("pullrequest:")
+        || event.starts_with("pr:")
+}
+
+fn cloud_ref(state: Value<'_>) -> Option<String> {
+    let [kind, name] = state.fields(["type", "name"]);
+    branch_or_tag(&kind.text()?, &name.text()?)
+}
+
 /// Data Center's pull request events name their repository only as the target.
 fn target_repository(payload: &Document) -> Value<'_> {
-    Some(payload.get("repository"))
-        .filter(|repository| repository.exists())
-        .unwrap_or_else(|| payload.get("pullRequest").get("toRef").get("repository"))
+    let repository = payload.get("repository");
+    if repository.exists() {
+        return repository;
+    }
+    payload.get("pullRequest").get("toRef").get("repository")
 }

@@ -2,10 +2,15 @@
 
 use std::borrow::Cow;
 
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName};
 
-use super::scheme::{Description, Message, Scheme};
-use super::signature::{Encoding, Key, MacHeader, Signature, name_header, set};
+use super::description::{
+    Description, event_from_body, event_from_header, id_from_body, id_from_header,
+};
+use super::headers::{MacHeader, insert, name_header};
+use super::scheme::{DEFAULT_EVENT, Message, Scheme};
+use super::signature::{Encoding, Key, Signature};
 use crate::delivery::json::Document;
 use crate::error::ConfigError;
 use crate::response::Refusal;
@@ -16,8 +21,11 @@ use crate::response::Refusal;
 /// use tower_webhook::Provider;
 /// use tower_webhook::provider::{CustomHmac, Location};
 ///
-/// let sender = CustomHmac::new("acme", "x-acme-signature").prefix("sha256=");
-/// let acme = Provider::custom(sender.id(Location::field("data.id")).event(Location::header("x-acme-event")))?;
+/// let sender = CustomHmac::new("acme", "x-acme-signature")
+///     .prefix("sha256=")
+///     .id(Location::field("data.id"))
+///     .event(Location::header("x-acme-event"));
+/// let acme = Provider::custom(sender)?;
 /// # Ok::<(), tower_webhook::ConfigError>(())
 /// ```
 #[derive(Debug, Clone)]
@@ -29,6 +37,54 @@ pub struct CustomHmac {
     encoding: Encoding,
     id: Option<Location>,
     event: Option<Location>,
+}
+
+impl CustomHmac {
+    /// Describes a sender that puts its signature in `header`.
+    ///
+    /// The name is yours to choose. It becomes part of every receipt's key, so do not change it.
+    pub fn new(name: impl Into<String>, header: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            header: header.into(),
+            prefix: String::new(),
+            encoding: Encoding::Hex,
+            id: None,
+            event: None,
+        }
+    }
+
+    /// Sets the text in front of the signature, such as `sha256=`. By default there is none.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self {
+            prefix: prefix.into(),
+            ..self
+        }
+    }
+
+    /// Sets how the signature is written. The default is hex.
+    pub fn encoding(self, encoding: Encoding) -> Self {
+        Self { encoding, ..self }
+    }
+
+    /// Sets where to find the delivery's id, which must stay the same when the sender retries.
+    ///
+    /// Without an id, every request is a new delivery, unless
+    /// [`ReplayGuard::AllEvents`](crate::ReplayGuard::AllEvents) drops equal bodies.
+    pub fn id(self, location: Location) -> Self {
+        Self {
+            id: Some(location),
+            ..self
+        }
+    }
+
+    /// Sets where to find the event's name. Without one, every event is named `message`.
+    pub fn event(self, location: Location) -> Self {
+        Self {
+            event: Some(location),
+            ..self
+        }
+    }
 }
 
 /// Where a sender puts a delivery's id or event.
@@ -47,7 +103,7 @@ impl Location {
         }
     }
 
-    /// A string or a whole number in the signed body, at a path such as `data.id`.
+    /// In the signed body, as a string or a whole number at a path such as `data.id`.
     pub fn field(path: impl Into<String>) -> Self {
         Self {
             is_header: false,
@@ -56,63 +112,34 @@ impl Location {
     }
 
     fn header_name(&self) -> Option<HeaderName> {
-        self.is_header.then(|| self.name.parse().ok())?
+        if !self.is_header {
+            return None;
+        }
+        self.name.parse().ok()
     }
 
-    fn read<'a>(&self, headers: &'a HeaderMap, payload: &'a Document) -> Option<Cow<'a, str>> {
-        if self.is_header {
-            return name_header(headers, &self.header_name()?).map(Cow::Borrowed);
-        }
+    fn read_header<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
+        name_header(headers, &self.header_name()?)
+    }
+
+    fn read_field(&self, payload: &Document) -> Option<String> {
         let mut keys = self.name.split('.');
-        let first = payload.get(keys.next()?);
-        let value = keys.fold(first, |value, key| value.get(key));
-        value
-            .text()
-            .or_else(|| Some(value.number()?.to_string().into()))
-    }
-}
-
-impl CustomHmac {
-    /// A sender with a name of your choice, which becomes part of its receipts' keys, and its signature's header.
-    pub fn new(name: impl Into<String>, header: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            header: header.into(),
-            prefix: String::new(),
-            encoding: Encoding::Hex,
-            id: None,
-            event: None,
+        let mut value = payload.get(keys.next()?);
+        for key in keys {
+            value = value.get(key);
+        }
+        match value.number() {
+            Some(number) => Some(number.to_string()),
+            None => value.string(),
         }
     }
 
-    /// What stands before the signature, such as `sha256=`. The default is nothing.
-    pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        Self {
-            prefix: prefix.into(),
-            ..self
-        }
+    fn to_stored(&self) -> StoredLocation<&str> {
+        (self.is_header, &self.name)
     }
 
-    /// How the signature is written. The default is hex.
-    pub fn encoding(self, encoding: Encoding) -> Self {
-        Self { encoding, ..self }
-    }
-
-    /// Where the id is that retries keep. Without one every request is a new delivery, unless
-    /// [`ReplayGuard::AllEvents`](crate::ReplayGuard::AllEvents) drops equal bodies.
-    pub fn id(self, location: Location) -> Self {
-        Self {
-            id: Some(location),
-            ..self
-        }
-    }
-
-    /// Where the event's name is. Without one every event is named `message`.
-    pub fn event(self, location: Location) -> Self {
-        Self {
-            event: Some(location),
-            ..self
-        }
+    fn from_stored((is_header, name): StoredLocation<String>) -> Self {
+        Self { is_header, name }
     }
 }
 
@@ -121,58 +148,55 @@ pub(super) struct Custom {
     signature: MacHeader,
 }
 
-/// A worker has no settings of its own, so they are stored with each delivery, as this JSON array.
-type Stored = (
-    String,
-    String,
-    String,
+/// A worker does not know the sender's settings, so they are stored with each delivery as a JSON
+/// array: the name, the header, the prefix, whether it is base64, and where the id and event are.
+type Stored<T> = (
+    T,
+    T,
+    T,
     bool,
-    Option<(bool, String)>,
-    Option<(bool, String)>,
+    Option<StoredLocation<T>>,
+    Option<StoredLocation<T>>,
 );
+
+/// Whether it is a header, and its name or path.
+type StoredLocation<T> = (bool, T);
 
 impl Custom {
     pub(super) fn new(settings: CustomHmac) -> Result<Self, ConfigError> {
-        let no_header = |name: &str| ConfigError::new(format!("{name:?} is no header name"));
-        if let Some(bad) = [&settings.id, &settings.event]
-            .into_iter()
-            .flatten()
-            .find(|location| location.is_header && location.header_name().is_none())
-        {
-            return Err(no_header(&bad.name));
+        for location in settings.id.iter().chain(&settings.event) {
+            if location.is_header {
+                parse_header_name(&location.name)?;
+            }
         }
-        let name = settings
-            .header
-            .parse()
-            .map_err(|_| no_header(&settings.header))?;
+        let signature = MacHeader {
+            name: parse_header_name(&settings.header)?,
+            prefix: settings.prefix.clone().into(),
+            encoding: settings.encoding,
+        };
         Ok(Self {
-            signature: MacHeader {
-                name,
-                prefix: settings.prefix.clone().into(),
-                encoding: settings.encoding,
-            },
             settings,
+            signature,
         })
     }
 
     pub(super) fn from_stored(stored: &str) -> Option<Self> {
-        let (name, header, prefix, is_base64, id, event): Stored =
-            serde_json::from_str(stored).ok()?;
-        let [id, event] = [id, event]
-            .map(|location| location.map(|(is_header, name)| Location { is_header, name }));
-        Self::new(CustomHmac {
+        let stored: Stored<String> = serde_json::from_str(stored).ok()?;
+        let (name, header, prefix, is_base64, id, event) = stored;
+        let encoding = if is_base64 {
+            Encoding::Base64
+        } else {
+            Encoding::Hex
+        };
+        let settings = CustomHmac {
             name,
             header,
             prefix,
-            encoding: if is_base64 {
-                Encoding::Base64
-            } else {
-                Encoding::Hex
-            },
-            id,
-            event,
-        })
-        .ok()
+            encoding,
+            id: id.map(Location::from_stored),
+            event: event.map(Location::from_stored),
+        };
+        Self::new(settings).ok()
     }
 }
 
@@ -182,29 +206,16 @@ impl Scheme for Custom {
     }
 
     fn stored(&self) -> Cow<'_, str> {
-        let CustomHmac {
-            name,
-            header,
-            prefix,
-            encoding,
-            id,
-            event,
-        } = &self.settings;
-        let [id, event] = [id, event].map(|location| {
-            location
-                .as_ref()
-                .map(|location| (location.is_header, &location.name))
-        });
-        serde_json::json!([
-            name,
-            header,
-            prefix,
-            *encoding == Encoding::Base64,
-            id,
-            event
-        ])
-        .to_string()
-        .into()
+        let settings = &self.settings;
+        let stored: Stored<&str> = (
+            &settings.name,
+            &settings.header,
+            &settings.prefix,
+            settings.encoding == Encoding::Base64,
+            settings.id.as_ref().map(Location::to_stored),
+            settings.event.as_ref().map(Location::to_stored),
+        );
+        serde_json::json!(stored).to_string().into()
     }
 
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
@@ -212,32 +223,39 @@ impl Scheme for Custom {
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
-        let CustomHmac { id, event, .. } = &self.settings;
-        let named = Description::new(
-            id.as_ref().map_or_else(
-                || Some(const_hex::encode(fastrand::u128(..).to_be_bytes()).into()),
-                |id| id.read(headers, payload),
-            ),
-            event
-                .as_ref()
-                .map_or(Some("message".into()), |event| event.read(headers, payload)),
-        )?;
+        let id = match &self.settings.id {
+            Some(header) if header.is_header => id_from_header(header.read_header(headers))?,
+            Some(field) => id_from_body(field.read_field(payload))?,
+            None => const_hex::encode(fastrand::u128(..).to_be_bytes()),
+        };
+        let event = match &self.settings.event {
+            Some(header) if header.is_header => event_from_header(header.read_header(headers))?,
+            Some(field) => event_from_body(field.read_field(payload))?,
+            None => DEFAULT_EVENT.to_owned(),
+        };
         Ok(Description {
-            id_is_signed: id.as_ref().is_some_and(|id| !id.is_header),
-            ..named
+            id_is_signed: self.settings.id.as_ref().is_some_and(|id| !id.is_header),
+            ..Description::new(id, event)
         })
     }
 
-    fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
-        for (location, text) in [
-            (&self.settings.id, message.id),
-            (&self.settings.event, message.event),
-        ] {
-            location
-                .as_ref()
-                .and_then(Location::header_name)
-                .map_or(Some(()), |name| set(headers, &name, text))?;
+    fn sign(
+        &self,
+        key: Key,
+        message: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<(), InvalidHeaderValue> {
+        if let Some(name) = self.settings.id.as_ref().and_then(Location::header_name) {
+            insert(headers, &name, message.id)?;
+        }
+        if let Some(name) = self.settings.event.as_ref().and_then(Location::header_name) {
+            insert(headers, &name, message.event)?;
         }
         self.signature.write(headers, key.mac("", message.body))
     }
+}
+
+fn parse_header_name(name: &str) -> Result<HeaderName, ConfigError> {
+    name.parse()
+        .map_err(|_| ConfigError::new(format!("{name:?} is not a valid header name")))
 }

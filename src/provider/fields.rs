@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use crate::delivery::Identity;
 use crate::delivery::json::{Document, Value};
 
-/// The object's `id` and its name under `name_key`.
+/// Reads an object's `id`, and its name from the field `name_key`.
 pub(super) fn identity(object: Value<'_>, name_key: &str) -> Option<Identity> {
     let [id, name] = object.fields(["id", name_key]);
     Identity::new(id.number(), name.string())
@@ -25,11 +25,11 @@ pub(super) fn branch_or_tag(kind: &str, name: &str) -> Option<String> {
     }
 }
 
-/// An id for a delivery whose sender gives none: a hash of `salt` and the payload.
+/// Makes an id for a delivery that has none, by hashing `salt` and the payload.
 pub(super) fn content_id(salt: &str, payload: &Document) -> String {
-    const_hex::encode(
-        &Sha256::new_with_prefix(salt)
-            .chain_update(payload.bytes())
-            .finalize()[..16],
-    )
+    const ID_BYTES: usize = 16;
+    let hash = Sha256::new_with_prefix(salt)
+        .chain_update(payload.bytes())
+        .finalize();
+    const_hex::encode(&hash[..ID_BYTES])
 }

@@ -1,14 +1,15 @@
 //! Gitea and Forgejo, whose payloads follow GitHub's.
 
 use bytes::Bytes;
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName};
 
+use super::description::{Description, event_from_header, id_from_header};
 use super::form;
 use super::github::payload;
-use super::scheme::{Description, Message, Scheme};
-use super::signature::{
-    Covers, Encoding, Key, MacHeader, Signature, event_header, name_header, set,
-};
+use super::headers::{MacHeader, event_header, insert, name_header};
+use super::scheme::{Message, Scheme};
+use super::signature::{Covers, Encoding, Key, Signature};
 use crate::delivery::json::Document;
 use crate::delivery::{Field, Identity};
 use crate::response::Refusal;
@@ -21,25 +22,25 @@ pub(super) struct Gitea {
     kept: [HeaderName; 1],
 }
 
-macro_rules! with_headers_of {
-    ($name:literal) => {
-        Gitea {
-            name: $name,
-            signature: MacHeader::new(concat!("x-", $name, "-signature"), "", Encoding::Hex),
-            id: HeaderName::from_static(concat!("x-", $name, "-delivery")),
-            event: HeaderName::from_static(concat!("x-", $name, "-event")),
-            kept: [HeaderName::from_static(concat!("x-", $name, "-event-type"))],
-        }
-    };
-}
-
 impl Gitea {
-    pub(super) fn original() -> Self {
-        with_headers_of!("gitea")
+    pub(super) fn new() -> Self {
+        Self {
+            name: "gitea",
+            signature: MacHeader::new("x-gitea-signature", "", Encoding::Hex),
+            id: HeaderName::from_static("x-gitea-delivery"),
+            event: HeaderName::from_static("x-gitea-event"),
+            kept: [HeaderName::from_static("x-gitea-event-type")],
+        }
     }
 
     pub(super) fn forgejo() -> Self {
-        with_headers_of!("forgejo")
+        Self {
+            name: "forgejo",
+            signature: MacHeader::new("x-forgejo-signature", "", Encoding::Hex),
+            id: HeaderName::from_static("x-forgejo-delivery"),
+            event: HeaderName::from_static("x-forgejo-event"),
+            kept: [HeaderName::from_static("x-forgejo-event-type")],
+        }
     }
 }
 
@@ -60,45 +61,29 @@ impl Scheme for Gitea {
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
-        let named = Description::new(
-            name_header(headers, &self.id),
-            event_header(headers, &self.event),
-        )?;
-        // The event header is unsigned; these are the confusions that could do harm.
-        let is_impostor = match &*named.event {
-            "push" => payload.has("ref_type") || payload.has("action"),
-            "create" => payload.has("pusher_type") || payload.has("commits"),
-            "delete" => payload.has("sha") || payload.has("commits"),
-            "issues" => payload.has("comment"),
-            "repository" => [
-                "comment",
-                "issue",
-                "package",
-                "page",
-                "pull_request",
-                "release",
-            ]
-            .iter()
-            .any(|key| payload.has(key)),
-            _ => false,
-        };
-        if is_impostor {
-            Err(Refusal::WRONG_EVENT)
-        } else {
-            Ok(Description {
-                action: payload.get("action").string(),
-                ..named
-            })
+        let id = id_from_header(name_header(headers, &self.id))?;
+        let event = event_from_header(event_header(headers, &self.event))?;
+        if contradicts(&event, payload) {
+            return Err(Refusal::WRONG_EVENT);
         }
+        Ok(Description {
+            action: payload.get("action").string(),
+            ..Description::new(id, event)
+        })
     }
 
     fn kept_headers(&self) -> &[HeaderName] {
         &self.kept
     }
 
-    fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
-        set(headers, &self.id, message.id)?;
-        set(headers, &self.event, message.event)?;
+    fn sign(
+        &self,
+        key: Key,
+        message: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<(), InvalidHeaderValue> {
+        insert(headers, &self.id, message.id)?;
+        insert(headers, &self.event, message.event)?;
         self.signature
             .write(headers, key.mac("", &self.decode(message.body)))
     }
@@ -135,4 +120,25 @@ impl Scheme for Gitea {
     fn git_ref(&self, event: &str, payload: &Document) -> Option<String> {
         payload::git_ref(event, payload)
     }
+}
+
+/// Whether the payload belongs to another event than the unsigned header names. Only the mix-ups
+/// that could do harm are checked.
+fn contradicts(event: &str, payload: &Document) -> bool {
+    let foreign_keys: &[&str] = match event {
+        "push" => &["ref_type", "action"],
+        "create" => &["pusher_type", "commits"],
+        "delete" => &["sha", "commits"],
+        "issues" => &["comment"],
+        "repository" => &[
+            "comment",
+            "issue",
+            "package",
+            "page",
+            "pull_request",
+            "release",
+        ],
+        _ => &[],
+    };
+    payload.has_any(foreign_keys)
 }

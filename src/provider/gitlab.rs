@@ -1,10 +1,14 @@
-//! GitLab, with a secret token that it shows as it is, or a signing token used as in Standard Webhooks.
+//! GitLab. It either sends a secret token as it is, or signs with a signing token in the way of
+//! Standard Webhooks.
 
-use http::{HeaderMap, HeaderName};
+use http::header::InvalidHeaderValue;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::description::{Description, event_from_body, event_from_header, id_from_header};
 use super::fields::{branch, content_id, identity};
-use super::scheme::{Description, Message, Scheme};
-use super::signature::{Key, Signature, event_header, name_header, set};
+use super::headers::{event_header, insert, name_header};
+use super::scheme::{Message, Scheme};
+use super::signature::{Key, Mac, Signature};
 use super::standard::{self, STANDARD_HEADERS};
 use crate::delivery::json::Document;
 use crate::delivery::{Field, Identity};
@@ -21,10 +25,6 @@ static KEPT: [HeaderName; 2] = [
     HeaderName::from_static("x-gitlab-webhook-uuid"),
 ];
 
-fn is_signing_token(secret: &[u8]) -> bool {
-    secret.starts_with(b"whsec_")
-}
-
 impl Scheme for GitLab {
     fn name(&self) -> &str {
         "gitlab"
@@ -32,53 +32,38 @@ impl Scheme for GitLab {
 
     /// A hook can have both tokens. Either proves that the sender knows one of our secrets.
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
-        let mut tokens = headers
-            .get_all(&TOKEN)
-            .iter()
-            .filter(|token| !token.is_empty());
-        let (token, None) = (
-            tokens.next().map(|token| Key::of_token(token.as_bytes())),
-            tokens.next(),
-        ) else {
-            return Err(Refusal::BAD_SIGNATURE);
+        let token = secret_token(headers)?;
+        let signature = match STANDARD_HEADERS.read(headers) {
+            Ok(signature) => signature,
+            Err(refusal) if refusal == Refusal::NO_SIGNATURE && token.is_some() => {
+                Signature::default()
+            }
+            Err(refusal) => return Err(refusal),
         };
-        match STANDARD_HEADERS.read(headers) {
-            Err(refusal) if refusal == Refusal::NO_SIGNATURE && token.is_some() => Ok(Signature {
-                token,
-                ..Signature::default()
-            }),
-            signed => Ok(Signature { token, ..signed? }),
-        }
+        Ok(Signature { token, ..signature })
     }
 
     fn key(&self, secret: &[u8]) -> Result<Key, &'static str> {
         if is_signing_token(secret) {
-            standard::key(secret).ok_or("a secret token, or `whsec_` and then base64")
+            standard::decode_key(secret).ok_or("a signing token is `whsec_` followed by base64")
         } else {
             Ok(Key::new(secret))
         }
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
-        let id = match [&STANDARD_HEADERS.id, &IDEMPOTENCY_KEY]
-            .into_iter()
-            .find(|&name| headers.contains_key(name))
-        {
-            Some(name) => name_header(headers, name).map(str::to_owned),
-            // Before version 17.4. The event's UUID alone is not unique: hooks that it triggers share it.
-            None => Some(content_id(
-                name_header(headers, &EVENT_UUID).unwrap_or_default(),
-                payload,
-            )),
-        };
-        let in_body = payload
+        let id = delivery_id(headers, payload)?;
+        let event_in_body = payload
             .get("object_kind")
-            .string()
-            .or_else(|| payload.get("event_name").string());
-        let named = Description::new(
-            id,
-            in_body.or_else(|| Some(self.event_name(event_header(headers, &EVENT)?))),
-        )?;
+            .text()
+            .or_else(|| payload.get("event_name").text());
+        let event = match event_in_body {
+            Some(event) => event_from_body(Some(event))?,
+            None => {
+                let hook = event_header(headers, &EVENT);
+                event_from_header(hook.map(|hook| self.event_name(hook)))?
+            }
+        };
         let action = payload
             .get("object_attributes")
             .get("action")
@@ -87,7 +72,7 @@ impl Scheme for GitLab {
         Ok(Description {
             id_is_signed: true,
             action,
-            ..named
+            ..Description::new(id, event)
         })
     }
 
@@ -95,23 +80,25 @@ impl Scheme for GitLab {
         &KEPT
     }
 
-    fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
-        set(headers, &IDEMPOTENCY_KEY, message.id)?;
-        set(
-            headers,
-            &EVENT,
-            &header_name(&self.event_name(message.event)),
-        )?;
+    fn sign(
+        &self,
+        key: Key,
+        message: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<(), InvalidHeaderValue> {
+        let hook = hook_name(&self.event_name(message.event));
+        insert(headers, &IDEMPOTENCY_KEY, message.id)?;
+        insert(headers, &EVENT, &hook)?;
         if is_signing_token(message.secret) {
             return STANDARD_HEADERS.write(key, message, headers);
         }
-        let mut token = http::HeaderValue::from_bytes(message.secret).ok()?;
+        let mut token = HeaderValue::from_bytes(message.secret)?;
         token.set_sensitive(true);
         headers.insert(&TOKEN, token);
-        Some(())
+        Ok(())
     }
 
-    /// `Merge Request Hook`, as the header has it, is `merge_request` in the body.
+    /// Turns the header's `Merge Request Hook` into the body's `merge_request`.
     fn event_name(&self, written: &str) -> String {
         let (hook, action) = written.split_at(written.find('.').unwrap_or(written.len()));
         match hook.strip_suffix(" Hook") {
@@ -146,23 +133,25 @@ impl Scheme for GitLab {
     /// The project's whole namespace, such as `acme/platform` for a subgroup.
     fn owner(&self, payload: &Document) -> Option<Identity> {
         let path = payload.get("project").get("path_with_namespace").text();
-        let namespace = path.and_then(|path| Some(path.rsplit_once('/')?.0.to_owned()));
-        Identity::new(
-            None,
-            namespace.or_else(|| payload.get("group_path").string()),
-        )
+        let namespace = match path.as_deref().and_then(|path| path.rsplit_once('/')) {
+            Some((namespace, _project)) => Some(namespace.to_owned()),
+            None => payload.get("group_path").string(),
+        };
+        Identity::new(None, namespace)
     }
 
     fn sender(&self, payload: &Document) -> Option<Identity> {
+        if let Some(user) = identity(payload.get("user"), "username") {
+            return Some(user);
+        }
         // Outside pushes, `user_id` is the member that the event is about, not who caused it.
-        let pusher = || {
-            Identity::new(
-                payload.get("user_id").number(),
-                payload.get("user_username").string(),
-            )
-            .filter(|_| payload.has("ref"))
-        };
-        identity(payload.get("user"), "username").or_else(pusher)
+        if !payload.has("ref") {
+            return None;
+        }
+        Identity::new(
+            payload.get("user_id").number(),
+            payload.get("user_username").string(),
+        )
     }
 
     fn git_ref(&self, event: &str, payload: &Document) -> Option<String> {
@@ -174,18 +163,46 @@ impl Scheme for GitLab {
     }
 }
 
-fn header_name(event: &str) -> String {
-    let capitalized = |word: &str| {
-        word.chars()
-            .take(1)
-            .flat_map(char::to_uppercase)
-            .chain(word.chars().skip(1))
-            .chain([' '])
-            .collect::<String>()
-    };
-    if event == "build" { "job" } else { event }
-        .split('_')
-        .map(capitalized)
-        .collect::<String>()
-        + "Hook"
+fn is_signing_token(secret: &[u8]) -> bool {
+    secret.starts_with(standard::SECRET_PREFIX)
+}
+
+/// Returns the hash of the request's secret token, if it has one.
+fn secret_token(headers: &HeaderMap) -> Result<Option<Mac>, Refusal> {
+    let mut tokens = headers
+        .get_all(&TOKEN)
+        .iter()
+        .filter(|token| !token.is_empty());
+    let token = tokens.next();
+    if tokens.next().is_some() {
+        return Err(Refusal::BAD_SIGNATURE);
+    }
+    Ok(token.map(|token| Key::of_token(token.as_bytes())))
+}
+
+fn delivery_id(headers: &HeaderMap, payload: &Document) -> Result<String, Refusal> {
+    for name in [&STANDARD_HEADERS.id, &IDEMPOTENCY_KEY] {
+        if headers.contains_key(name) {
+            return id_from_header(name_header(headers, name));
+        }
+    }
+    // GitLab sends no id before version 17.4. The event's UUID alone is not unique, because the
+    // webhooks that an event triggers in turn share it.
+    let uuid = name_header(headers, &EVENT_UUID).unwrap_or_default();
+    Ok(content_id(uuid, payload))
+}
+
+/// Turns the body's `merge_request` into the header's `Merge Request Hook`.
+fn hook_name(event: &str) -> String {
+    let event = if event == "build" { "job" } else { event };
+    let mut name = String::new();
+    for word in event.split('_') {
+        let mut letters = word.chars();
+        if let Some(first) = letters.next() {
+            name.extend(first.to_uppercase());
+        }
+        name.extend(letters);
+        name.push(' ');
+    }
+    name + "Hook"
 }

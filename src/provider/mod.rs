@@ -1,9 +1,10 @@
-//! The senders. Everything particular to one sits behind [`Provider`], in that sender's module.
+//! The senders of webhooks. A [`Provider`] knows how one of them signs and names its deliveries.
 //!
 //! ```
 //! use tower_webhook::{Provider, Secrets, Webhook};
 //!
-//! let stripe = Webhook::builder(Provider::stripe(), Secrets::new("whsec_…")?).events(["invoice.paid"]);
+//! let secrets = Secrets::new("whsec_…")?;
+//! let stripe = Webhook::builder(Provider::stripe(), secrets).events(["invoice.paid"]);
 //! # Ok::<(), tower_webhook::ConfigError>(())
 //! ```
 
@@ -19,8 +20,11 @@ mod standard;
 mod stripe;
 
 // What they share.
+mod body;
+mod description;
 mod fields;
 mod form;
+mod headers;
 mod scheme;
 pub(crate) mod secrets;
 mod signature;
@@ -30,21 +34,22 @@ use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bytes::Bytes;
 use http::HeaderMap;
 
 pub use self::custom::{CustomHmac, Location};
+pub(crate) use self::description::{Description, Handshake};
 use self::scheme::Scheme;
-pub(crate) use self::scheme::{Description, Handshake};
+use self::secrets::{Secret, Secrets};
 pub use self::signature::Encoding;
 pub(crate) use self::signature::{Covers, Key, Mac, Signature};
 use crate::delivery::json::Document;
 use crate::error::ConfigError;
-use crate::provider::secrets::Secrets;
 use crate::response::Refusal;
 
-/// A sender of webhooks: how it signs, names and shapes them.
+/// A sender of webhooks, such as GitHub or Stripe.
 ///
-/// It also parses from its [`name`](Self::name), for a choice at run time.
+/// To choose one at run time, parse its [`name`](Self::name): `"stripe".parse::<Provider>()`.
 #[derive(Clone)]
 pub struct Provider {
     scheme: Arc<dyn Scheme>,
@@ -52,22 +57,23 @@ pub struct Provider {
     tolerance: Duration,
 }
 
-const BUILT_IN: &[fn() -> Provider] = &[
-    Provider::github,
-    Provider::gitea,
-    Provider::forgejo,
-    Provider::gitlab,
-    Provider::bitbucket_cloud,
-    Provider::bitbucket_data_center,
-    Provider::standard_webhooks,
-    Provider::svix,
-    Provider::stripe,
-    Provider::slack,
-    Provider::shopify,
-];
+const DEFAULT_TOLERANCE: Duration = Duration::from_secs(5 * 60);
 
-static ALL: LazyLock<Vec<Provider>> =
-    LazyLock::new(|| BUILT_IN.iter().map(|provider| provider()).collect());
+static BUILT_IN: LazyLock<Vec<Provider>> = LazyLock::new(|| {
+    vec![
+        Provider::github(),
+        Provider::gitea(),
+        Provider::forgejo(),
+        Provider::gitlab(),
+        Provider::bitbucket_cloud(),
+        Provider::bitbucket_data_center(),
+        Provider::standard_webhooks(),
+        Provider::svix(),
+        Provider::stripe(),
+        Provider::slack(),
+        Provider::shopify(),
+    ]
+});
 
 impl Provider {
     /// GitHub and GitHub Enterprise Server, with JSON or form bodies.
@@ -77,7 +83,7 @@ impl Provider {
 
     /// Gitea, with JSON or form bodies.
     pub fn gitea() -> Self {
-        Self::new(gitea::Gitea::original())
+        Self::new(gitea::Gitea::new())
     }
 
     /// Forgejo, with JSON or form bodies.
@@ -125,7 +131,9 @@ impl Provider {
         Self::new(shopify::Shopify)
     }
 
-    /// Any other sender of an HMAC-SHA256 in one header. Fails for a header name that is none.
+    /// Any other sender that puts an HMAC-SHA256 of the body in one header.
+    ///
+    /// Returns an error if a header name is not valid.
     pub fn custom(sender: CustomHmac) -> Result<Self, ConfigError> {
         custom::Custom::new(sender).map(Self::new)
     }
@@ -135,7 +143,9 @@ impl Provider {
         self.scheme.name()
     }
 
-    /// How far a signed timestamp may lie from now, in either direction. The default is five minutes.
+    /// Sets how far a signed timestamp may be from the current time, in either direction.
+    ///
+    /// The default is five minutes.
     #[must_use]
     pub fn tolerance(self, tolerance: Duration) -> Self {
         Self { tolerance, ..self }
@@ -154,29 +164,29 @@ impl Provider {
         Self {
             scheme: Arc::new(scheme),
             clock: None,
-            tolerance: Duration::from_secs(300),
+            tolerance: DEFAULT_TOLERANCE,
         }
     }
 
-    /// The built-in sender that knows this event by another name, and that name.
+    /// If a built-in sender has another name for this event, returns the sender and that name.
     pub(crate) fn event_alias(written: &str) -> Option<(String, String)> {
-        ALL.iter().find_map(|provider| {
+        BUILT_IN.iter().find_map(|provider| {
             let name = provider.scheme.event_name(written);
             (name != written).then(|| (provider.name().to_owned(), name))
         })
     }
 
-    /// The provider that was stored with a delivery in this form.
+    /// Finds the provider again from what [`Scheme::stored`] returned.
     pub(crate) fn from_stored(stored: &str) -> Option<Self> {
-        ALL.iter()
-            .find(|provider| provider.name() == stored)
-            .cloned()
-            .or_else(|| custom::Custom::from_stored(stored).map(Self::new))
+        match BUILT_IN.iter().find(|provider| provider.name() == stored) {
+            Some(provider) => Some(provider.clone()),
+            None => custom::Custom::from_stored(stored).map(Self::new),
+        }
     }
 
-    /// The JSON object in a signed body. `decoded` is what the scheme's `decode` made of it.
-    pub(crate) fn parse_payload(decoded: bytes::Bytes) -> Result<Document, Refusal> {
-        Document::parse(decoded).ok_or(Refusal::NOT_A_PAYLOAD)
+    /// Parses what [`Scheme::decode`] returned for a signed body, without any byte order mark.
+    pub(crate) fn parse_payload(decoded: Bytes) -> Result<Document, Refusal> {
+        body::parse(decoded)
     }
 
     pub(crate) fn scheme(&self) -> &dyn Scheme {
@@ -184,9 +194,10 @@ impl Provider {
     }
 
     pub(crate) fn now(&self) -> SystemTime {
-        self.clock
-            .as_ref()
-            .map_or_else(SystemTime::now, |now| now())
+        match &self.clock {
+            Some(now) => now(),
+            None => SystemTime::now(),
+        }
     }
 
     fn unix_seconds(&self) -> u64 {
@@ -196,46 +207,45 @@ impl Provider {
             .as_secs()
     }
 
-    /// The signature that the headers claim, if it is well-formed and fresh.
+    /// Reads the signature from the headers, and checks that it is well-formed and recent.
     pub(crate) fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
         let signature = self.scheme.signature(headers)?;
-        match signature.timestamp {
-            Some(signed_at)
-                if signed_at.abs_diff(self.unix_seconds()) > self.tolerance.as_secs() =>
-            {
-                Err(Refusal::STALE_SIGNATURE)
-            }
-            _ => Ok(signature),
+        if let Some(signed_at) = signature.timestamp
+            && signed_at.abs_diff(self.unix_seconds()) > self.tolerance.as_secs()
+        {
+            return Err(Refusal::STALE_SIGNATURE);
         }
+        Ok(signature)
     }
 
+    /// Returns an error if a secret does not have the form that this sender's secrets have.
     pub(crate) fn check_secrets(&self, secrets: &Secrets) -> Result<(), ConfigError> {
-        secrets
-            .iter()
-            .try_for_each(|secret| self.key(secret).map(drop))
+        for secret in secrets.iter() {
+            self.key(secret)?;
+        }
+        Ok(())
     }
 
-    fn key(&self, secret: &crate::provider::secrets::Secret) -> Result<Key, ConfigError> {
-        let explain = |form| {
+    fn key(&self, secret: &Secret) -> Result<Key, ConfigError> {
+        self.scheme.key(secret.expose()).map_err(|expected| {
             ConfigError::new(format!(
-                "the secret `{}` is none of {}'s, which are {form}",
+                "the secret `{}` is not a {} secret; {expected}",
                 secret.label,
                 self.name()
             ))
-        };
-        self.scheme.key(secret.expose()).map_err(explain)
+        })
     }
 
-    /// The headers with which this sender would send `body`, signed now with the first secret.
+    /// Returns the headers with which this sender would send `body`, signed with the first secret.
     #[cfg(any(feature = "forward", feature = "testing"))]
     pub(crate) fn sign(
         &self,
         secrets: &Secrets,
         id: &str,
         event: &str,
-        body: &bytes::Bytes,
+        body: &Bytes,
     ) -> Result<HeaderMap, ConfigError> {
-        let (secret, mut headers) = (secrets.first(), HeaderMap::new());
+        let secret = secrets.first();
         let message = scheme::Message {
             secret: secret.expose(),
             id,
@@ -243,10 +253,15 @@ impl Provider {
             body,
             timestamp: self.unix_seconds(),
         };
-        let signed = self.scheme.sign(self.key(secret)?, &message, &mut headers);
-        signed
-            .map(|()| headers)
-            .ok_or_else(|| ConfigError::new("the id, event or token cannot stand in a header"))
+        let mut headers = HeaderMap::new();
+        self.scheme
+            .sign(self.key(secret)?, &message, &mut headers)
+            .map_err(|_| {
+                ConfigError::new(
+                    "the id, event or token holds a character that a header cannot carry",
+                )
+            })?;
+        Ok(headers)
     }
 }
 
@@ -254,18 +269,16 @@ impl FromStr for Provider {
     type Err = ConfigError;
 
     fn from_str(name: &str) -> Result<Self, ConfigError> {
-        let providers = || BUILT_IN.iter().map(|provider| provider());
-        providers()
-            .find(|provider| provider.name().eq_ignore_ascii_case(name))
-            .ok_or_else(|| {
-                let names: Vec<_> = providers()
-                    .map(|provider| provider.name().to_owned())
-                    .collect();
-                ConfigError::new(format!(
-                    "unknown provider {name:?}; choose one of {}",
-                    names.join(", ")
-                ))
-            })
+        let found = BUILT_IN
+            .iter()
+            .find(|provider| provider.name().eq_ignore_ascii_case(name));
+        found.cloned().ok_or_else(|| {
+            let names: Vec<_> = BUILT_IN.iter().map(Provider::name).collect();
+            ConfigError::new(format!(
+                "unknown provider {name:?}; choose one of {}",
+                names.join(", ")
+            ))
+        })
     }
 }
 

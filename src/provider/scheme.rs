@@ -1,64 +1,78 @@
-//! What a sender's module tells the shared stages.
+//! The trait that each sender implements.
+
+use std::borrow::Cow;
 
 use bytes::Bytes;
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName};
 
+use super::description::Description;
 use super::signature::{Key, Signature};
 use crate::delivery::json::Document;
 use crate::delivery::{Field, Identity};
 use crate::response::Refusal;
 
-/// Everything particular to one sender. The defaults describe one that posts JSON and is no forge.
+/// The event of a delivery whose sender does not name one.
+pub(super) const DEFAULT_EVENT: &str = "message";
+
+/// Everything that is particular to one sender.
+///
+/// The defaults suit a sender that posts JSON and has no repositories.
 pub(crate) trait Scheme: Send + Sync + 'static {
-    /// Part of every receipt's key, so it never changes.
+    /// The sender's name. It is part of every receipt's key, so it must never change.
     fn name(&self) -> &str;
 
-    /// What an inbox stores with a delivery, for a worker to find this sender again.
-    fn stored(&self) -> std::borrow::Cow<'_, str> {
+    /// What an inbox stores with a delivery, so that a worker can find this sender again.
+    fn stored(&self) -> Cow<'_, str> {
         self.name().into()
     }
 
     /// Parses the signature from the headers alone.
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal>;
 
-    /// The HMAC key that a secret stands for, or how such a secret must look.
+    /// Returns the HMAC key for a secret. The error says what this sender's secrets look like.
     fn key(&self, secret: &[u8]) -> Result<Key, &'static str> {
         Ok(Key::new(secret))
     }
 
-    /// The JSON in a body. The body's own bytes decide its format, since `Content-Type` is unsigned.
+    /// Returns the JSON in a body. The bytes decide the format, because `Content-Type` is unsigned.
     fn decode(&self, body: &Bytes) -> Bytes {
         body.clone()
     }
 
-    /// Names a payload whose signature is right.
+    /// Reads the id, event and action of a delivery whose signature has been verified.
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal>;
 
-    /// The only headers that are kept, stored and forwarded. Never the signature.
+    /// The only headers that are kept, stored and forwarded. The signature is never one.
     fn kept_headers(&self) -> &[HeaderName] {
         &[]
     }
 
     /// Adds the headers with which the sender would send `message`.
     #[cfg_attr(not(any(feature = "forward", feature = "testing")), allow(dead_code))]
-    fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()>;
+    fn sign(
+        &self,
+        key: Key,
+        message: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<(), InvalidHeaderValue>;
 
     /// Whether equal bytes always mean the same occurrence, so that a second copy is a replay.
     fn never_repeats(&self, _event: &str, _action: Option<&str>) -> bool {
         false
     }
 
-    /// Whether an entry of an event list is spelled as this sender spells it.
+    /// Whether this sender is known to send the `event` or `event.action`.
     fn knows(&self, _pattern: &str) -> bool {
         true
     }
 
-    /// The name that deliveries carry for an event that users also know by another.
+    /// Translates another name of an event, such as `Push Hook`, to the one that deliveries carry.
     fn event_name(&self, written: &str) -> String {
         written.to_owned()
     }
 
-    /// Whether this event, or with `None` any event, can carry the field.
+    /// Whether the event can carry the field. With `None`, whether any event can.
     fn may_name(&self, _field: Field, _event: Option<&str>) -> bool {
         false
     }
@@ -84,47 +98,10 @@ pub(crate) trait Scheme: Send + Sync + 'static {
         None
     }
 
-    /// The full ref that the event changes or targets; never one that a fork can choose.
+    /// The full ref that the event changes or targets. It is never one that a fork can choose.
     fn git_ref(&self, _event: &str, _payload: &Document) -> Option<String> {
         None
     }
-}
-
-pub(crate) struct Description {
-    /// Stable across the sender's retries.
-    pub(crate) id: String,
-    /// A signed id needs no fingerprint beside it.
-    pub(crate) id_is_signed: bool,
-    pub(crate) event: String,
-    pub(crate) action: Option<String>,
-    pub(crate) handshake: Option<Handshake>,
-}
-
-impl Description {
-    pub(super) fn new(
-        id: Option<impl Into<String>>,
-        event: Option<impl Into<String>>,
-    ) -> Result<Self, Refusal> {
-        let is_name =
-            |name: &String| (1..=256).contains(&name.len()) && !name.contains(char::is_control);
-        Ok(Self {
-            id: id.map(Into::into).filter(is_name).ok_or(Refusal::BAD_ID)?,
-            id_is_signed: false,
-            event: event
-                .map(Into::into)
-                .filter(is_name)
-                .ok_or(Refusal::BAD_EVENT)?,
-            action: None,
-            handshake: None,
-        })
-    }
-}
-
-/// A request that only tests the hook.
-pub(crate) enum Handshake {
-    Ping,
-    /// The sender wants this text back.
-    Challenge(String),
 }
 
 /// A delivery about to be signed.

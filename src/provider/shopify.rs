@@ -1,16 +1,19 @@
 //! Shopify.
 
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName};
 
-use super::scheme::{Description, Message, Scheme};
-use super::signature::{Encoding, Key, MacHeader, Signature, name_header, set};
+use super::description::{Description, event_from_header, id_from_header};
+use super::headers::{MacHeader, insert, name_header};
+use super::scheme::{Message, Scheme};
+use super::signature::{Encoding, Key, Signature};
 use crate::delivery::json::Document;
 use crate::response::Refusal;
 
 pub(super) struct Shopify;
 
 static SIGNATURE: MacHeader = MacHeader::new("x-shopify-hmac-sha256", "", Encoding::Base64);
-// Not `X-Shopify-Event-Id`, which spans subscriptions.
+// `X-Shopify-Event-Id` would not do, because several subscriptions share it.
 static ID: HeaderName = HeaderName::from_static("x-shopify-webhook-id");
 static TOPIC: HeaderName = HeaderName::from_static("x-shopify-topic");
 static KEPT: [HeaderName; 4] = [
@@ -30,16 +33,23 @@ impl Scheme for Shopify {
     }
 
     fn describe(&self, headers: &HeaderMap, _: &Document) -> Result<Description, Refusal> {
-        Description::new(name_header(headers, &ID), name_header(headers, &TOPIC))
+        let id = id_from_header(name_header(headers, &ID))?;
+        let event = event_from_header(name_header(headers, &TOPIC))?;
+        Ok(Description::new(id, event))
     }
 
     fn kept_headers(&self) -> &[HeaderName] {
         &KEPT
     }
 
-    fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
-        set(headers, &ID, message.id)?;
-        set(headers, &TOPIC, message.event)?;
+    fn sign(
+        &self,
+        key: Key,
+        message: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<(), InvalidHeaderValue> {
+        insert(headers, &ID, message.id)?;
+        insert(headers, &TOPIC, message.event)?;
         SIGNATURE.write(headers, key.mac("", message.body))
     }
 

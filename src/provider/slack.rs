@@ -1,12 +1,16 @@
 //! Slack: the Events API, slash commands and interactions.
 
 use bytes::Bytes;
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName};
 
+use super::body::{is_utf8, without_byte_order_mark};
+use super::description::{Description, Handshake, event_from_body, id_from_body};
 use super::fields::content_id;
 use super::form;
-use super::scheme::{Description, Handshake, Message, Scheme};
-use super::signature::{Encoding, Key, MacHeader, Signature, header, set};
+use super::headers::{MacHeader, insert, single_header};
+use super::scheme::{Message, Scheme};
+use super::signature::{Encoding, Key, Signature};
 use crate::delivery::json::Document;
 use crate::response::Refusal;
 
@@ -26,55 +30,47 @@ impl Scheme for Slack {
 
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
         let macs = SIGNATURE.read(headers)?.macs;
-        let timestamp = header(headers, &TIMESTAMP).ok_or(Refusal::BAD_SIGNATURE)?;
+        let timestamp = single_header(headers, &TIMESTAMP).ok_or(Refusal::BAD_SIGNATURE)?;
         Signature::timestamped(macs, timestamp, format!("v0:{timestamp}:"))
     }
 
-    /// Events are JSON, interactions are a form around JSON, and a command's fields become a JSON object.
+    /// An event is JSON, and an interaction is a form that holds JSON. A slash command is a plain
+    /// form, whose fields become a JSON object.
     fn decode(&self, body: &Bytes) -> Bytes {
-        if body.trim_ascii_start().starts_with(b"{") || body.starts_with(b"payload=") {
-            form::payload_or_body(body)
-        } else {
-            form::to_json(body)
+        let text = without_byte_order_mark(body);
+        let holds_json = text.trim_ascii_start().starts_with(b"{") || text.starts_with(b"payload=");
+        if !holds_json
+            && is_utf8(text)
+            && let Some(command) = form::to_json(text)
+        {
+            return command;
         }
+        form::payload_or_body(body)
     }
 
     fn describe(&self, _: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
-        let [inner_type, subtype] = payload.get("event").fields(["type", "subtype"]);
-        let (event, action) = match payload.get("command").text() {
-            Some(command) => (
-                Some("slash_command".into()),
-                Some(command.trim_start_matches('/').to_owned()),
-            ),
-            None if payload.has("ssl_check") => (Some("ssl_check".into()), None),
-            None => (
-                inner_type.text().or_else(|| payload.get("type").text()),
-                subtype.string(),
-            ),
+        let id = match payload.get("event_id").text() {
+            Some(id) => id_from_body(Some(id))?,
+            // Commands and interactions have no id, but each holds a new `trigger_id` or timestamp.
+            None => content_id("", payload),
         };
-        // Commands and interactions have no id, but each holds a new `trigger_id` or timestamp.
-        let named = Description::new(
-            payload
-                .get("event_id")
-                .string()
-                .or_else(|| Some(content_id("", payload))),
-            event,
-        )?;
-        let handshake = match &*named.event {
-            "url_verification" => Some(Handshake::Challenge(
-                payload
-                    .get("challenge")
-                    .string()
-                    .ok_or(Refusal::NOT_A_PAYLOAD)?,
-            )),
+        let (event, action) = event_and_action(payload)?;
+        let handshake = match event.as_str() {
+            "url_verification" => {
+                let challenge = payload.get("challenge").string();
+                Some(Handshake::Challenge(
+                    challenge.ok_or(Refusal::NOT_A_PAYLOAD)?,
+                ))
+            }
             "ssl_check" => Some(Handshake::Ping),
             _ => None,
         };
         Ok(Description {
+            id,
             id_is_signed: true,
+            event,
             action,
             handshake,
-            ..named
         })
     }
 
@@ -85,12 +81,25 @@ impl Scheme for Slack {
     fn sign(
         &self,
         key: Key,
-        Message {
-            timestamp, body, ..
-        }: &Message<'_>,
+        message: &Message<'_>,
         headers: &mut HeaderMap,
-    ) -> Option<()> {
-        set(headers, &TIMESTAMP, &timestamp.to_string())?;
-        SIGNATURE.write(headers, key.mac(&format!("v0:{timestamp}:"), body))
+    ) -> Result<(), InvalidHeaderValue> {
+        let timestamp = message.timestamp;
+        insert(headers, &TIMESTAMP, &timestamp.to_string())?;
+        SIGNATURE.write(headers, key.mac(&format!("v0:{timestamp}:"), message.body))
     }
+}
+
+fn event_and_action(payload: &Document) -> Result<(String, Option<String>), Refusal> {
+    if let Some(command) = payload.get("command").text() {
+        let name = command.trim_start_matches('/').to_owned();
+        return Ok(("slash_command".to_owned(), Some(name)));
+    }
+    if payload.has("ssl_check") {
+        return Ok(("ssl_check".to_owned(), None));
+    }
+    // The Events API wraps each event in an `event_callback`.
+    let [inner_type, subtype] = payload.get("event").fields(["type", "subtype"]);
+    let event = inner_type.text().or_else(|| payload.get("type").text());
+    Ok((event_from_body(event)?, subtype.string()))
 }

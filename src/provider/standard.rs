@@ -3,11 +3,14 @@
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName};
 use secrecy::zeroize::Zeroizing;
 
-use super::scheme::{Description, Message, Scheme};
-use super::signature::{Encoding, Key, Signature, header, name_header, set, signature_header};
+use super::description::{Description, event_from_body, id_from_header};
+use super::headers::{insert, name_header, signature_header, single_header};
+use super::scheme::{DEFAULT_EVENT, Message, Scheme};
+use super::signature::{Encoding, Key, Signature};
 use crate::delivery::json::Document;
 use crate::response::Refusal;
 
@@ -16,11 +19,14 @@ pub(super) struct Standard {
     headers: &'static Headers,
 }
 
+/// The names of the three headers.
 pub(super) struct Headers {
     pub(super) id: HeaderName,
     timestamp: HeaderName,
     pub(super) signature: HeaderName,
 }
+
+pub(super) const SECRET_PREFIX: &[u8] = b"whsec_";
 
 pub(super) static STANDARD_HEADERS: Headers =
     Headers::new("webhook-id", "webhook-timestamp", "webhook-signature");
@@ -36,9 +42,9 @@ impl Standard {
         headers: &SVIX_HEADERS,
     };
 
-    /// Svix uses the standard names for some of its customers. The signature's header picks the
-    /// whole set, so the id that is read is always the one that was signed.
-    fn in_use(&self, headers: &HeaderMap) -> &'static Headers {
+    /// Svix uses the standard names for some of its customers. The signature's header picks all
+    /// three names, so the id that is read is always the one that was signed.
+    fn header_names(&self, headers: &HeaderMap) -> &'static Headers {
         if headers.contains_key(&self.headers.signature) {
             self.headers
         } else {
@@ -53,38 +59,48 @@ impl Scheme for Standard {
     }
 
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
-        self.in_use(headers).read(headers)
+        self.header_names(headers).read(headers)
     }
 
     fn key(&self, secret: &[u8]) -> Result<Key, &'static str> {
-        key(secret).ok_or("`whsec_` and then base64")
+        decode_key(secret).ok_or("those are `whsec_` followed by base64")
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
-        // The standard only recommends a `type`.
-        let event = payload.get("type").text().unwrap_or("message".into());
+        let id = id_from_header(name_header(headers, &self.header_names(headers).id))?;
+        // The standard recommends a `type`, but does not require one.
+        let event = match payload.get("type").text() {
+            Some(event) => event_from_body(Some(event))?,
+            None => DEFAULT_EVENT.to_owned(),
+        };
         Ok(Description {
             id_is_signed: true,
-            ..Description::new(name_header(headers, &self.in_use(headers).id), Some(event))?
+            ..Description::new(id, event)
         })
     }
 
-    fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
+    fn sign(
+        &self,
+        key: Key,
+        message: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<(), InvalidHeaderValue> {
         self.headers.write(key, message, headers)
     }
 }
 
-pub(super) fn key(secret: &[u8]) -> Option<Key> {
+/// Decodes a secret's base64, which may follow `whsec_` and may lack its padding.
+pub(super) fn decode_key(secret: &[u8]) -> Option<Key> {
     const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
         &STANDARD,
         GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
     );
-    let bytes = Zeroizing::new(
-        ANY_PADDING
-            .decode(secret.strip_prefix(b"whsec_").unwrap_or(secret))
-            .ok()?,
-    );
-    (!bytes.is_empty()).then(|| Key::new(&bytes))
+    let encoded = secret.strip_prefix(SECRET_PREFIX).unwrap_or(secret);
+    let bytes = Zeroizing::new(ANY_PADDING.decode(encoded).ok()?);
+    if bytes.is_empty() {
+        return None;
+    }
+    Some(Key::new(&bytes))
 }
 
 impl Headers {
@@ -97,36 +113,26 @@ impl Headers {
     }
 
     pub(super) fn read(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
-        // Other versions, such as the asymmetric `v1a`, are passed over.
+        // Other versions, such as the asymmetric `v1a`, are ignored.
         let macs = signature_header(headers, &self.signature)?
             .split(' ')
             .filter_map(|entry| Encoding::Base64.decode(entry.strip_prefix("v1,")?));
-        let (id, timestamp) = name_header(headers, &self.id)
-            .zip(header(headers, &self.timestamp))
-            .ok_or(Refusal::BAD_SIGNATURE)?;
+        let id = name_header(headers, &self.id).ok_or(Refusal::BAD_SIGNATURE)?;
+        let timestamp = single_header(headers, &self.timestamp).ok_or(Refusal::BAD_SIGNATURE)?;
         Signature::timestamped(macs.collect(), timestamp, format!("{id}.{timestamp}."))
     }
 
     pub(super) fn write(
         &self,
         key: Key,
-        Message {
-            id,
-            timestamp,
-            body,
-            ..
-        }: &Message<'_>,
+        message: &Message<'_>,
         headers: &mut HeaderMap,
-    ) -> Option<()> {
-        set(headers, &self.id, id)?;
-        set(headers, &self.timestamp, &timestamp.to_string())?;
-        set(
-            headers,
-            &self.signature,
-            &format!(
-                "v1,{}",
-                Encoding::Base64.encode(key.mac(&format!("{id}.{timestamp}."), body))
-            ),
-        )
+    ) -> Result<(), InvalidHeaderValue> {
+        let Message { id, timestamp, .. } = message;
+        let mac = key.mac(&format!("{id}.{timestamp}."), message.body);
+        let signature = format!("v1,{}", Encoding::Base64.encode(mac));
+        insert(headers, &self.id, id)?;
+        insert(headers, &self.timestamp, &timestamp.to_string())?;
+        insert(headers, &self.signature, &signature)
     }
 }

@@ -1,9 +1,12 @@
 //! Stripe.
 
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName};
 
-use super::scheme::{Description, Message, Scheme};
-use super::signature::{Encoding, Key, Signature, set, signature_header};
+use super::description::{Description, event_from_body, id_from_body};
+use super::headers::{insert, signature_header};
+use super::scheme::{Message, Scheme};
+use super::signature::{Encoding, Key, Signature};
 use crate::delivery::json::Document;
 use crate::response::Refusal;
 
@@ -16,48 +19,40 @@ impl Scheme for Stripe {
         "stripe"
     }
 
-    /// Schemes other than `v1` are passed over, so none can be used for a downgrade.
+    /// Reads `t=TIMESTAMP,v1=MAC`. Other schemes than `v1` are ignored, which prevents a downgrade.
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
-        let text = signature_header(headers, &SIGNATURE)?;
-        let values = |prefix: &'static str| {
-            text.split(',')
-                .filter_map(move |entry| entry.trim().strip_prefix(prefix))
-        };
-        let mut timestamps = values("t=");
-        let (Some(timestamp), None) = (timestamps.next(), timestamps.next()) else {
-            return Err(Refusal::BAD_SIGNATURE);
-        };
-        Signature::timestamped(
-            values("v1=")
-                .filter_map(|mac| Encoding::Hex.decode(mac))
-                .collect(),
-            timestamp,
-            format!("{timestamp}."),
-        )
+        let mut timestamp = None;
+        let mut macs = Vec::new();
+        for entry in signature_header(headers, &SIGNATURE)?.split(',') {
+            match entry.trim().split_once('=') {
+                Some(("t", _)) if timestamp.is_some() => return Err(Refusal::BAD_SIGNATURE),
+                Some(("t", seconds)) => timestamp = Some(seconds),
+                Some(("v1", mac)) => macs.extend(Encoding::Hex.decode(mac)),
+                _ => {}
+            }
+        }
+        let timestamp = timestamp.ok_or(Refusal::BAD_SIGNATURE)?;
+        Signature::timestamped(macs, timestamp, format!("{timestamp}."))
     }
 
     fn describe(&self, _: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
+        let id = id_from_body(payload.get("id").text())?;
+        let event = event_from_body(payload.get("type").text())?;
         Ok(Description {
             id_is_signed: true,
-            ..Description::new(payload.get("id").text(), payload.get("type").text())?
+            ..Description::new(id, event)
         })
     }
 
     fn sign(
         &self,
         key: Key,
-        Message {
-            timestamp, body, ..
-        }: &Message<'_>,
+        message: &Message<'_>,
         headers: &mut HeaderMap,
-    ) -> Option<()> {
-        set(
-            headers,
-            &SIGNATURE,
-            &format!(
-                "t={timestamp},v1={}",
-                Encoding::Hex.encode(key.mac(&format!("{timestamp}."), body))
-            ),
-        )
+    ) -> Result<(), InvalidHeaderValue> {
+        let timestamp = message.timestamp;
+        let mac = key.mac(&format!("{timestamp}."), message.body);
+        let signature = format!("t={timestamp},v1={}", Encoding::Hex.encode(mac));
+        insert(headers, &SIGNATURE, &signature)
     }
 }

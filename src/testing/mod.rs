@@ -1,4 +1,6 @@
-//! A kit for your tests: signed requests in one line, and the suite that every store must pass.
+//! Helpers for your tests.
+//!
+//! [`TestDelivery`] makes signed requests, and [`conformance`] checks a store of your own.
 //!
 //! ```
 //! use axum::{Router, routing::post};
@@ -8,7 +10,10 @@
 //!
 //! # #[tokio::main] async fn main() -> Result<(), tower_webhook::BoxError> {
 //! let secrets = Secrets::new("a secret")?;
-//! let webhook = Webhook::github(secrets.clone()).events(["issues"]).dedupe("test", MemoryStore::new()).build()?;
+//! let webhook = Webhook::github(secrets.clone())
+//!     .events(["issues"])
+//!     .dedupe("test", MemoryStore::new())
+//!     .build()?;
 //! let app = Router::new().route("/webhook", post(|| async {}).route_layer(webhook));
 //!
 //! let opened = TestDelivery::new("issues", r#"{"action":"opened"}"#);

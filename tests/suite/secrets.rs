@@ -1,9 +1,26 @@
+//! Which lines of a file become secrets, and that no secret is ever shown.
+
 use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 
 use crate::support::*;
 
-fn is_the_test_secret(loaded: &Secrets) -> bool {
-    let (head, body) = push(1).signed(&secrets()).into_parts();
+const OLD_SECRET: &str = "8d1f0c6b5e2a49d7b3c8e0f4a6d2917c";
+
+fn from_file(text: impl AsRef<[u8]>) -> Result<Secrets, ConfigError> {
+    let dir = scratch();
+    let path = dir.path().join("hook");
+    std::fs::write(&path, text).unwrap();
+    Secrets::from_file(path)
+}
+
+/// Whether a delivery that is signed with `key` passes.
+fn accepts(loaded: &Secrets, key: &str) -> bool {
+    let (head, body) = push(1).signed(&Secrets::new(key).unwrap()).into_parts();
     verify::verify(
         &Provider::github(),
         loaded,
@@ -13,96 +30,303 @@ fn is_the_test_secret(loaded: &Secrets) -> bool {
     .is_ok()
 }
 
-fn from_file(text: impl AsRef<[u8]>) -> Result<Secrets, ConfigError> {
-    let dir = scratch();
-    std::fs::write(dir.path().join("hook"), text).unwrap();
-    Secrets::from_file(dir.path().join("hook"))
+/// Asserts that the file's secrets are exactly `expected`, in that order.
+#[track_caller]
+fn assert_holds(text: &str, expected: &[&str]) {
+    let loaded = from_file(text).unwrap_or_else(|error| panic!("{text:?}: {error}"));
+    let wanted = Secrets::from_list(expected).unwrap().labelled("hook");
+    assert_eq!(format!("{loaded:?}"), format!("{wanted:?}"), "{text:?}");
+    assert_eq!(
+        push(1).signed(&loaded).headers(),
+        push(1).signed(&wanted).headers(),
+        "{text:?}"
+    );
+    for key in expected {
+        assert!(accepts(&loaded, key), "{key:?} in {text:?}");
+    }
+}
+
+/// Asserts that the error names the line's number, the cause and the way out.
+#[track_caller]
+fn assert_refused(text: &str, line: usize, cause: &str) {
+    let error = from_file(text).expect_err(text).to_string();
+    for expected in [&format!("line {line}: "), cause, "`literal:`"] {
+        assert!(error.contains(expected), "{text:?}: {error}");
+    }
+    assert!(!error.contains(SECRET), "{error}");
 }
 
 #[test]
 fn blank_secrets_are_refused() {
-    assert!(Secrets::new("").is_err() && Secrets::new("  ").is_err());
-    assert!(
-        Secrets::from_list([""; 0]).is_err() && Secrets::from_list("good,".split(',')).is_err()
-    );
-    for text in ["", "\n", " \r\n", "good,", ",good\n"] {
+    assert!(Secrets::new("").is_err());
+    assert!(Secrets::new("  ").is_err());
+    assert!(Secrets::from_list([""; 0]).is_err());
+    assert!(Secrets::from_list(["good", ""]).is_err());
+    for text in [
+        "",
+        "\n",
+        " \r\n",
+        "good,",
+        ",good\n",
+        "literal:",
+        "literal: ",
+    ] {
         assert!(from_file(text).is_err(), "{text:?}");
     }
-    assert!(
-        Secrets::from_env("TOWER_WEBHOOK_UNSET")
-            .unwrap_err()
-            .to_string()
-            .contains("TOWER_WEBHOOK_UNSET is not set")
-    );
+    let unset = Secrets::from_env("TOWER_WEBHOOK_UNSET").unwrap_err();
+    assert!(unset.to_string().contains("TOWER_WEBHOOK_UNSET is not set"));
 }
 
 #[test]
-fn loaders_drop_line_endings_and_the_bytes_constructor_alters_nothing() {
+fn loaders_drop_line_endings_and_byte_order_marks() {
     for (before, after) in [
         ("", ""),
         ("", "\n"),
         ("", "\r\n"),
+        ("", "\r"),
         ("\u{feff}", "\r\n\r\n"),
-        ("other\n", "\n"),
     ] {
-        assert!(is_the_test_secret(
-            &from_file(format!("{before}{SECRET}{after}")).unwrap()
-        ));
+        assert_holds(&format!("{before}{SECRET}{after}"), &[SECRET]);
     }
-    assert!(!is_the_test_secret(
-        &Secrets::new(format!("{SECRET}\n")).unwrap()
-    ));
-    assert!(
-        !is_the_test_secret(&from_file(format!("{SECRET},other")).unwrap()),
-        "a comma split a secret"
-    );
-    assert!(
-        from_file(b"\xff\xfes\0")
-            .unwrap_err()
-            .to_string()
-            .contains("UTF-8")
-    );
-    assert_eq!(
-        format!("{:?}", from_file("a\nb\n").unwrap()),
-        r#"Secrets["hook", "hook:2"]"#
-    );
+    let joined = format!("\u{feff}{OLD_SECRET}\r\n\u{feff}# new\r\n\u{feff}{SECRET}\r\n");
+    assert_holds(&joined, &[OLD_SECRET, SECRET]);
+
+    let loaded = from_file(joined).unwrap();
+    assert_eq!(format!("{loaded:?}"), r#"Secrets["hook", "hook:2"]"#);
 }
 
 #[test]
-fn spaces_around_a_loaded_secret_count_and_are_pointed_out() {
-    capture_logs();
-    assert!(
-        is_the_test_secret(&from_file(format!("{SECRET}\r\n")).unwrap())
-            && !logs().contains("whitespace")
-    );
-    assert!(!is_the_test_secret(
-        &from_file(format!("{SECRET} \n")).unwrap()
+fn constructors_from_bytes_alter_nothing() {
+    assert!(!accepts(
+        &Secrets::new(format!("{SECRET}\n")).unwrap(),
+        SECRET
     ));
-    assert!(
-        logs().contains("starts or ends with whitespace") && !logs().contains(SECRET),
-        "{}",
-        logs()
-    );
+    let keys = ["# current", "literal:x", "-----"];
+    let secrets = Secrets::from_list(keys).unwrap();
+    assert!(keys.iter().all(|key| accepts(&secrets, key)));
+}
+
+#[test]
+fn a_file_in_another_encoding_is_refused() {
+    for bytes in [&b"\xff\xfes\0"[..], b"s\0e\0c\0", b"caf\xe9"] {
+        let error = from_file(bytes).unwrap_err().to_string();
+        assert!(error.contains("UTF-8"), "{error}");
+    }
+}
+
+#[test]
+fn comments_and_separators_are_skipped() {
+    for line in [
+        "# current",
+        "#",
+        "  #\tindented",
+        "## Secrets",
+        "// old",
+        "; old",
+        "-- old",
+        "--- old ---",
+        "-----",
+        "=-=-=-=",
+        "* * *",
+        "────────",
+        "# key=value,",
+        "# literal:old",
+    ] {
+        assert_holds(&format!("{line}\n{SECRET}\n"), &[SECRET]);
+        assert_holds(
+            &format!("{SECRET}\n{line}\n{OLD_SECRET}\n{line}"),
+            &[SECRET, OLD_SECRET],
+        );
+        let error = from_file(line).unwrap_err().to_string();
+        assert!(error.contains("holds no secret"), "{line:?}: {error}");
+    }
+}
+
+#[test]
+fn what_is_plainly_not_just_a_secret_is_refused_even_on_its_own() {
+    for (line, cause) in [
+        ("@ # current", "end with a comment"),
+        ("@\t#current", "end with a comment"),
+        ("@ // current", "end with a comment"),
+        ("WEBHOOK_SECRET=@", "a name and a value"),
+        ("WEBHOOK_SECRET=", "a name and a value"),
+        ("export GH=\"@\"", "a name and a value"),
+        ("webhookSecret = @", "a name and a value"),
+        ("current: @", "a name and a value"),
+        ("@\u{1a}", "control"),
+        ("\u{200b}@", "invisible"),
+        ("@,", "comma"),
+        ("[production]", "heading"),
+        ("current:", "heading"),
+        ("=== current ===", "heading"),
+        ("/* current */", "heading"),
+        ("<!-- current -->", "heading"),
+        ("REM current", "heading"),
+        ("${WEBHOOK_SECRET}", "placeholder"),
+        ("#TODO", "could be a comment"),
+        ("//old one", "could be a comment"),
+        ("#8d1f0c6b5e2a49d7b3c8e0f4a6d2917c", "could be a comment"),
+    ] {
+        let line = line.replace('@', SECRET);
+        assert_refused(&line, 1, cause);
+        assert_refused(
+            &format!("# one\r\n\r\n{OLD_SECRET}\r\n{line}\r\n"),
+            4,
+            cause,
+        );
+        assert_holds(
+            &format!("literal:{line}\r\n{OLD_SECRET}"),
+            &[&line, OLD_SECRET],
+        );
+    }
+}
+
+#[test]
+fn a_line_that_could_be_a_heading_is_a_secret_only_on_its_own() {
+    for (line, cause) in [
+        ("It's a Secret to Everybody", "spaces"),
+        ("current", "short"),
+        ("2027-01-04", "short"),
+        ("2027-01-04T15:13:32Z", "date"),
+        ("github-webhook-secrets", "words"),
+        ("production-2027", "words"),
+        ("GitHubWebhookSecrets2027", "words"),
+        ("k8s-eu-west-1a-v2-s3", "words"),
+        ("https://hooks.example/x7/q2z9", "words"),
+        ("Produktionsschlüssel", "words"),
+        ("#q7Zr$2xK!p9Wm4Tb", "could be a comment"),
+        ("q7Zr$2xK!p9Wm4Tb:", "heading"),
+    ] {
+        assert_holds(line, &[line]);
+        assert_holds(&format!("# current\n{line}\n# old\n# {SECRET}\n"), &[line]);
+        assert_refused(&format!("{line}\n{SECRET}\n"), 1, cause);
+        assert_refused(&format!("literal:{SECRET}\n{line}\n"), 2, cause);
+        assert_refused(&format!("{line}\n# {SECRET}\n"), 1, cause);
+        assert_refused(&format!("=====\n{line}\n=====\n"), 2, cause);
+        assert_holds(&format!("literal:{line}\n{SECRET}\n"), &[line, SECRET]);
+    }
+}
+
+#[test]
+fn the_literal_prefix_keeps_the_rest_of_its_line_exactly() {
+    for secret in [
+        "# current",
+        "-----",
+        " spaced ",
+        "literal:twice",
+        "\u{feff}x",
+    ] {
+        assert_holds(&format!("literal:{secret}\r\n"), &[secret]);
+    }
+}
+
+/// A generated secret, in the formats that senders and tools use.
+fn generated_secret() -> impl Strategy<Value = String> {
+    // Shrinking would only make a secret less random, until it is rightly refused.
+    let bytes = || any::<[u8; 32]>().no_shrink();
+    let text = |pattern: &'static str| pattern.no_shrink();
+    prop_oneof![
+        bytes().prop_map(|bytes| const_hex::encode(&bytes[..16])),
+        bytes().prop_map(const_hex::encode_upper),
+        bytes().prop_map(|bytes| STANDARD.encode(bytes)),
+        bytes().prop_map(|bytes| URL_SAFE_NO_PAD.encode(bytes)),
+        bytes().prop_map(|bytes| format!("whsec_{}", STANDARD.encode(&bytes[..24]))),
+        text("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
+        text("ghp_[A-Za-z0-9]{36}"),
+        text("[A-Za-z0-9]{24}"),
+        text("[A-Za-z0-9][A-Za-z0-9!@#$%^&*]{19}"),
+    ]
+    .prop_filter("it starts with a comment mark", |secret| {
+        !secret.starts_with("//") && !secret.starts_with("--")
+    })
+}
+
+fn heading() -> impl Strategy<Value = String> {
+    const WORDS: &str = "current old new previous production staging github stripe slack webhook \
+        secrets keys rotated backup jenkins nginx postgresql https api eu k8s v2 Q1 2027 01";
+    let words = vec(select(Vec::from_iter(WORDS.split(' '))), 1..5);
+    let joiner = select(&["-", "_", ".", "/", " "][..]);
+    let frame = select(&["@", "@:", "[@]", "#@", "--@--", "==@==", "*@*", "@!"][..]);
+    (words, joiner, frame, any::<bool>()).prop_map(|(words, joiner, frame, is_upper_case)| {
+        let heading = frame.replace('@', &words.join(joiner));
+        if is_upper_case {
+            heading.to_uppercase()
+        } else {
+            heading
+        }
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn generated_secrets_pass_alone_and_among_others(secret in generated_secret()) {
+        assert_holds(&secret, &[&secret]);
+        assert_holds(&format!("{secret}\n{OLD_SECRET}\n"), &[&secret, OLD_SECRET]);
+    }
+
+    #[test]
+    fn a_heading_above_a_secret_is_refused(heading in heading()) {
+        assert_refused(&format!("{heading}\n{SECRET}\n"), 1, "`literal:`");
+    }
+}
+
+#[test]
+fn spaces_and_commas_are_part_of_a_secret_and_are_pointed_out() {
+    capture_logs();
+    assert_holds(&format!("{SECRET}\r\n"), &[SECRET]);
+    assert_holds("literal:a,b ", &["a,b "]);
+    assert_eq!(logs(), "");
+
+    for (rest, warning) in [
+        (" ", "starts or ends with whitespace"),
+        (",other", "commas do not separate secrets"),
+    ] {
+        let secret = format!("{SECRET}{rest}");
+        assert_holds(&format!("{secret}\n"), &[&secret]);
+        assert!(logs().contains(warning), "{}", logs());
+    }
+    assert!(!logs().contains(SECRET), "{}", logs());
+}
+
+/// Asserts that neither `shown` nor the log holds the test secret, in any usual encoding.
+#[track_caller]
+fn assert_hides_the_secret(shown: impl std::fmt::Debug) {
+    let shown = format!("{shown:?} {}", logs());
+    let as_list = format!("{:?}", SECRET.as_bytes());
+    for encoded in [
+        SECRET,
+        as_list.trim_matches(['[', ']']),
+        &const_hex::encode(SECRET),
+        &STANDARD_NO_PAD.encode(SECRET),
+    ] {
+        assert!(!shown.contains(encoded), "{encoded} in {shown}");
+    }
 }
 
 #[tokio::test]
 async fn no_debug_output_error_log_or_reply_shows_a_secret_signature_or_payload_value() {
     capture_logs();
     let sent = event("custom", json!({"number": "payload-canary"}));
-    let signature = sent.signed(&secrets()).headers()["x-hub-signature-256"]
-        .to_str()
-        .unwrap()[7..]
-        .to_owned();
-    let (app, inbox) = (App::new(github()), Inbox::new("test", MemoryInbox::new()));
-    let mut shown = String::new();
+    let app = App::new(github());
+    let mut answers = Vec::new();
     for request in [
         sent.signed(&Secrets::new("wrong").unwrap()),
         sent.signed(&secrets()).with("x-github-hook-secret", SECRET),
         sent.signed(&secrets()),
     ] {
-        shown += &format!("{:?}", app.send(request).await);
+        answers.push(app.send(request).await);
     }
     let delivery = &app.seen.all()[0];
+    assert_eq!(delivery.header("x-github-hook-secret"), None);
+
+    let inbox = Inbox::new("test", MemoryInbox::new());
     inbox.accept(delivery).await.unwrap();
     let error = delivery
         .json::<std::collections::HashMap<String, u64>>()
@@ -111,87 +335,94 @@ async fn no_debug_output_error_log_or_reply_shows_a_secret_signature_or_payload_
         error.to_string(),
         "the payload does not fit at `number`: expected u64"
     );
-    assert_eq!(delivery.header("x-github-hook-secret"), None);
 
-    let tenant = verify::Tenant::new("acme", secrets());
-    let verification = verify::VerifyLayer::new(Provider::github(), secrets()).unwrap();
-    shown += &format!(
-        "{:?}",
-        (
-            secrets(),
-            &sent,
-            delivery,
-            error,
-            tenant,
-            verification.layer(()),
-            github(),
-            github().inbox(&inbox),
-            sent.signed(&secrets()).body()
-        )
-    );
-    shown += &format!(
-        "{:?}",
-        (
-            inbox.worker(Handlers::new()),
-            entries(&inbox).await,
-            from_file(format!("{SECRET},"))
-        )
-    );
-    shown += &format!(
-        "{:?}",
-        Webhook::builder(Provider::svix(), secrets())
-            .all_events()
-            .without_dedupe()
-            .build()
-    );
-    #[cfg(feature = "cli")]
-    {
-        let (_socket, addr) = refusing_port();
-        let api = recovery::GitHubApi::new(
-            &format!("http://{addr}"),
-            recovery::Credential::token(secrets()),
-        )
-        .unwrap();
-        let mut recovery = recovery::Recovery::new(api, recovery::HookId::app());
-        shown += &format!("{:?} {recovery:?}", recovery.sweep().await);
-        for url in [
-            format!("http://{addr}/{SECRET}?token={SECRET}"),
-            format!("http://user:{SECRET}@{addr}/"),
-        ] {
-            shown += &format!("{:?}", worker::Forward::new(&url, secrets()));
-        }
-        for rest in [
-            format!("{addr}/0"),
-            format!("{addr}/0?sslmode=bad"),
-            "127.0.0.1:port/0".to_owned(),
-        ] {
-            shown += &format!(
-                "{:?}",
-                PostgresStore::connect(&format!("postgres://user:{SECRET}@{rest}"))
-                    .await
-                    .unwrap_err()
-            );
-            shown += &format!(
-                "{:?}",
-                RedisStore::connect(&format!("redis://user:{SECRET}@{rest}"))
-                    .await
-                    .unwrap_err()
-            );
-        }
-        shown += &format!("{:?}", inbox.clone().encrypt_with(&secrets()));
-    }
-    shown += &logs();
+    let request = sent.signed(&secrets());
+    let verify_layer = verify::VerifyLayer::new(Provider::github(), secrets()).unwrap();
+    let not_svix = Webhook::builder(Provider::svix(), secrets())
+        .all_events()
+        .without_dedupe();
+    let shown = [
+        format!("{answers:?} {sent:?} {delivery:?} {error:?}"),
+        format!("{:?}", secrets()),
+        format!("{:?}", request.body()),
+        format!("{:?}", verify::Tenant::new("acme", secrets())),
+        format!("{:?}", verify_layer.layer(())),
+        format!("{:?}", github()),
+        format!("{:?}", github().inbox(&inbox)),
+        format!("{:?}", inbox.worker(Handlers::new())),
+        format!("{:?}", entries(&inbox).await),
+        format!("{:?}", from_file(format!("{SECRET},"))),
+        format!("{:?}", not_svix.build()),
+        logs(),
+    ]
+    .concat();
 
-    let as_list = format!("{:?}", SECRET.as_bytes());
-    let base64 = base64::engine::general_purpose::STANDARD_NO_PAD.encode(SECRET);
-    for canary in [
-        SECRET,
-        &as_list[1..as_list.len() - 1],
-        &const_hex::encode(SECRET),
-        &base64,
-        &signature,
-        "payload-canary",
-    ] {
+    assert_hides_the_secret(&shown);
+    let signature = request.headers()["x-hub-signature-256"].to_str().unwrap();
+    for canary in [&signature["sha256=".len()..], "payload-canary"] {
         assert!(!shown.contains(canary), "{canary} in {shown}");
     }
+}
+
+#[cfg(feature = "recovery")]
+#[tokio::test]
+async fn recovery_shows_no_token() {
+    capture_logs();
+    let (_socket, addr) = refusing_port();
+    let credential = recovery::Credential::token(secrets());
+    let api = recovery::GitHubApi::new(&format!("http://{addr}"), credential).unwrap();
+    let mut recovery = recovery::Recovery::new(api, recovery::HookId::app());
+    assert_hides_the_secret(recovery.sweep().await);
+    assert_hides_the_secret(recovery);
+}
+
+#[cfg(feature = "forward")]
+#[tokio::test]
+async fn forwarding_shows_no_secret_from_its_url() {
+    capture_logs();
+    let (_socket, addr) = refusing_port();
+    for url in [
+        format!("http://{addr}/{SECRET}?token={SECRET}"),
+        format!("http://user:{SECRET}@{addr}/"),
+    ] {
+        assert_hides_the_secret(worker::Forward::new(&url, secrets()));
+    }
+}
+
+/// Store URLs with the test secret as their password, each of which fails in another way.
+#[cfg(any(feature = "postgres", feature = "redis"))]
+fn failing_urls(scheme: &str, refusing: std::net::SocketAddr) -> [String; 3] {
+    [
+        format!("{scheme}://user:{SECRET}@{refusing}/0"),
+        format!("{scheme}://user:{SECRET}@{refusing}/0?sslmode=bad"),
+        format!("{scheme}://user:{SECRET}@127.0.0.1:port/0"),
+    ]
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn postgres_shows_no_password() {
+    capture_logs();
+    let (_socket, addr) = refusing_port();
+    for url in failing_urls("postgres", addr) {
+        assert_hides_the_secret(PostgresStore::connect(&url).await.unwrap_err());
+    }
+}
+
+#[cfg(feature = "redis")]
+#[tokio::test]
+async fn redis_shows_no_password() {
+    capture_logs();
+    let (_socket, addr) = refusing_port();
+    for url in failing_urls("redis", addr) {
+        assert_hides_the_secret(RedisStore::connect(&url).await.unwrap_err());
+    }
+}
+
+#[cfg(feature = "encryption")]
+#[test]
+fn encryption_shows_no_key() {
+    capture_logs();
+    let inbox = Inbox::new("test", MemoryInbox::new());
+    assert_hides_the_secret(inbox.encrypt_with(&secrets()));
 }

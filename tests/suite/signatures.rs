@@ -1,3 +1,8 @@
+//! GitHub's signatures, rotation of secrets, and tenants.
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
 use tower_webhook::verify::{Tenant, Tenants, verify, verify_signature};
 
 use crate::support::*;
@@ -11,14 +16,9 @@ async fn a_missing_or_malformed_signature_is_refused_with_the_body_unread() {
     app.refuses(request().without(HEADER), 401, "missing").await;
     app.refuses(request().with(HEADER, ""), 401, "missing")
         .await;
-    app.refuses(
-        request()
-            .without(HEADER)
-            .with("x-hub-signature", format!("sha1={}", "a".repeat(40))),
-        401,
-        "missing",
-    )
-    .await;
+    let sha1 = format!("sha1={}", "a".repeat(40));
+    let only_sha1 = request().without(HEADER).with("x-hub-signature", sha1);
+    app.refuses(only_sha1, 401, "missing").await;
 
     let good = request().headers()[HEADER].to_str().unwrap().to_owned();
     let digits = &good["sha256=".len()..];
@@ -35,12 +35,9 @@ async fn a_missing_or_malformed_signature_is_refused_with_the_body_unread() {
         app.refuses(request().with(HEADER, bad), 401, "malformed")
             .await;
     }
-    app.refuses(
-        request().with(HEADER, [&good.as_bytes()[..70], b"\xff"].concat()),
-        401,
-        "malformed",
-    )
-    .await;
+    let not_ascii = [&good.as_bytes()[..70], b"\xff"].concat();
+    app.refuses(request().with(HEADER, not_ascii), 401, "malformed")
+        .await;
     app.refuses(request().adding(HEADER, &good), 401, "repeated")
         .await;
 }
@@ -48,12 +45,8 @@ async fn a_missing_or_malformed_signature_is_refused_with_the_body_unread() {
 #[tokio::test]
 async fn a_wrong_signature_is_told_from_a_missing_one() {
     let app = App::new(github());
-    app.refuses(
-        push(1).signed(&Secrets::new("another").unwrap()),
-        401,
-        "wrong",
-    )
-    .await;
+    let another = Secrets::new("another").unwrap();
+    app.refuses(push(1).signed(&another), 401, "wrong").await;
     app.refuses(push(1).tampered(&secrets()), 401, "wrong")
         .await;
     app.refuses(event("ping", json!({})).tampered(&secrets()), 401, "wrong")
@@ -89,17 +82,16 @@ async fn bad_id_and_event_headers_are_malformed() {
 #[tokio::test]
 async fn a_repeated_header_crowds_out_no_other_kept_one() {
     let app = App::new(github());
-    let repeated = (0..6).fold(push(1).signed(&secrets()), |request, id| {
-        request.adding("x-github-hook-id", id.to_string())
-    });
-    app.send(repeated.with("x-github-enterprise-host", "acme"))
+    let mut request = push(1).signed(&secrets());
+    for id in 0..6 {
+        request = request.adding("x-github-hook-id", id.to_string());
+    }
+    app.send(request.with("x-github-enterprise-host", "acme"))
         .await;
-    let kept = ["x-github-hook-id", "x-github-enterprise-host"]
-        .map(|name| app.seen.all()[0].header(name).cloned());
-    assert_eq!(
-        kept,
-        ["0", "acme"].map(|value| Some(http::HeaderValue::from_static(value)))
-    );
+
+    let delivery = &app.seen.all()[0];
+    assert_eq!(delivery.header("x-github-hook-id").unwrap(), "0");
+    assert_eq!(delivery.header("x-github-enterprise-host").unwrap(), "acme");
 }
 
 #[tokio::test]
@@ -107,98 +99,100 @@ async fn only_post_is_answered() {
     let mut request = push(1).signed(&secrets());
     *request.method_mut() = http::Method::GET;
     let answer = App::new(github()).send(request).await;
-    assert_eq!(
-        (answer.status, answer.headers["allow"].as_bytes()),
-        (405, &b"POST"[..])
-    );
+    assert_eq!(answer.status, 405);
+    assert_eq!(answer.headers["allow"], "POST");
 }
 
-#[tokio::test]
-async fn any_change_to_a_signed_body_or_its_signature_is_refused() {
-    let (app, mut rng) = (App::new(github()), fastrand::Rng::with_seed(1));
-    for round in 0..2000 {
-        let (head, body) = if rng.bool() {
-            push(round)
-        } else {
-            push(round).form()
+/// One change to a signed request.
+#[derive(Debug, Clone)]
+enum Change {
+    FlipBit(u8),
+    Truncate,
+    Insert(u8),
+    Remove,
+    /// Flips these bits of one byte of the MAC.
+    Signature(u8),
+}
+
+fn change() -> impl Strategy<Value = Change> {
+    prop_oneof![
+        (0..8_u8).prop_map(Change::FlipBit),
+        Just(Change::Truncate),
+        any::<u8>().prop_map(Change::Insert),
+        Just(Change::Remove),
+        (1..=u8::MAX).prop_map(Change::Signature),
+    ]
+}
+
+fn changed(delivery: &TestDelivery, change: Change, position: Index) -> Request<Buffered> {
+    let (head, body) = delivery.signed(&secrets()).into_parts();
+    let mut body = body.into_bytes().to_vec();
+    let mut mac = const_hex::decode(&head.headers[HEADER].as_bytes()["sha256=".len()..]).unwrap();
+    let at = position.index(body.len());
+    match change {
+        Change::FlipBit(bit) => body[at] ^= 1 << bit,
+        Change::Truncate => body.truncate(at),
+        Change::Insert(byte) => body.insert(at, byte),
+        Change::Remove => {
+            body.remove(at);
         }
-        .signed(&secrets())
-        .into_parts();
-        let (mut body, mut signature) = (
-            body.into_bytes().to_vec(),
-            head.headers[HEADER].as_bytes().to_vec(),
-        );
-        let at = rng.usize(..body.len());
-        match rng.u8(..5) {
-            0 => body[at] ^= 1 << rng.u8(..8),
-            1 => body.truncate(at),
-            2 => body.insert(at, rng.u8(..)),
-            3 => drop(body.remove(at)),
-            _ => {
-                let digit = &mut signature[rng.usize(7..71)];
-                *digit = rng
-                    .choice(
-                        b"0123456789abcdef"
-                            .iter()
-                            .copied()
-                            .filter(|other| other != digit)
-                            .collect::<Vec<_>>(),
-                    )
-                    .unwrap();
-            }
-        }
-        app.refuses(
-            Request::from_parts(head, Buffered::from(Bytes::from(body))).with(HEADER, signature),
-            401,
-            "wrong",
-        )
-        .await;
+        Change::Signature(bits) => *position.get_mut(&mut mac) ^= bits,
+    }
+    let signature = format!("sha256={}", const_hex::encode(mac));
+    Request::from_parts(head, Bytes::from(body).into()).with(HEADER, signature)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_change_to_a_signed_body_or_its_signature_is_refused(
+        number in 0..2000_usize,
+        is_form: bool,
+        change in change(),
+        position: Index,
+    ) {
+        let delivery = if is_form { push(number).form() } else { push(number) };
+        let request = changed(&delivery, change, position);
+        block_on(async { App::new(github()).refuses(request, 401, "wrong").await });
     }
 }
 
-#[tokio::test]
-async fn the_plain_function_verifies_json_and_forms() {
+#[test]
+fn the_plain_function_verifies_json_and_forms() {
+    let github = Provider::github();
     for sent in [push(1), push(1).form()] {
         let (head, body) = sent.signed(&secrets()).into_parts();
         let body = body.into_bytes();
-        let delivery =
-            verify(&Provider::github(), &secrets(), &head.headers, body.clone()).unwrap();
-        assert_eq!(
-            (delivery.id(), delivery.raw_body(), delivery.payload()),
-            ("id-1", &body, push(1).delivery().payload())
-        );
-        let refusal = verify_signature(&Provider::github(), &secrets(), &head.headers, "other")
-            .map(drop)
-            .unwrap_err();
-        assert_eq!(
-            (refusal.outcome(), refusal.status()),
-            (Outcome::Unauthorized, StatusCode::UNAUTHORIZED)
-        );
+        let delivery = verify(&github, &secrets(), &head.headers, body.clone()).unwrap();
+        assert_eq!(delivery.id(), "id-1");
+        assert_eq!(delivery.raw_body(), &body);
+        assert_eq!(delivery.payload(), push(1).delivery().payload());
+
+        let refusal = verify_signature(&github, &secrets(), &head.headers, "other").unwrap_err();
+        assert_eq!(refusal.outcome(), Outcome::Unauthorized);
+        assert_eq!(refusal.status(), StatusCode::UNAUTHORIZED);
     }
 }
 
 #[tokio::test]
 async fn either_secret_of_a_rotation_matches_and_says_which() {
-    let [new, old] = ["new", "old"].map(|label| {
-        Secrets::new(format!("the {label} one"))
-            .unwrap()
-            .labelled(label)
-    });
+    let new = Secrets::new("the new one").unwrap().labelled("new");
+    let old = Secrets::new("the old one").unwrap().labelled("old");
     let app = App::new(Webhook::github(new.clone().and(old.clone())).all_events());
     app.send(push(1).signed(&old)).await;
     app.send(push(2).signed(&new)).await;
-    assert_eq!(
-        app.seen
-            .all()
-            .iter()
-            .map(Delivery::secret_label)
-            .collect::<Vec<_>>(),
-        ["old", "new"]
-    );
-    assert_eq!(
-        app.send(push(1).signed(&new)).await.outcome,
-        Some(Outcome::Duplicate)
-    );
+    let seen = app.seen.all();
+    let labels: Vec<_> = seen.iter().map(Delivery::secret_label).collect();
+    assert_eq!(labels, ["old", "new"]);
+
+    let redelivered = app.send(push(1).signed(&new)).await;
+    assert_eq!(redelivered.outcome, Some(Outcome::Duplicate));
 }
 
 fn tenant_secret(name: &str) -> Secrets {
@@ -221,100 +215,63 @@ fn tenants() -> Tenants {
 #[tokio::test(start_paused = true)]
 async fn a_tenant_has_its_own_secret_policy_and_receipts() {
     let app = App::new(Webhook::builder(Provider::github(), tenants()).all_events());
+    let acme = tenant_secret("acme");
+    let zeta = tenant_secret("zeta");
     let about = |owner: &str| {
-        event(
-            "star",
-            json!({"repository": {"id": 1, "owner": {"login": owner}}}),
-        )
-        .id("one")
+        let repository = json!({"id": 1, "owner": {"login": owner}});
+        event("star", json!({"repository": repository})).id("one")
     };
-    app.send(about("acme").to("/acme").signed(&tenant_secret("acme")))
-        .await;
-    app.send(
-        about("zeta")
-            .signed(&tenant_secret("zeta"))
-            .with("x-github-hook-id", "zeta"),
-    )
-    .await;
-    assert_eq!(
-        app.seen
-            .all()
-            .iter()
-            .map(Delivery::tenant)
-            .collect::<Vec<_>>(),
-        [Some("acme"), Some("zeta")]
-    );
+    let by_path = about("acme").to("/acme").signed(&acme);
+    let by_header = about("zeta").signed(&zeta).with("x-github-hook-id", "zeta");
+    app.send(by_path).await;
+    app.send(by_header).await;
+    let seen = app.seen.all();
+    let tenants: Vec<_> = seen.iter().map(Delivery::tenant).collect();
+    assert_eq!(tenants, [Some("acme"), Some("zeta")]);
 
-    app.refuses(
-        about("zeta").to("/acme").signed(&tenant_secret("acme")),
-        403,
-        "owner",
-    )
-    .await;
-    app.refuses(
-        about("zeta").to("/zeta").signed(&tenant_secret("acme")),
-        401,
-        "wrong",
-    )
-    .await;
+    for (path, status, cause) in [("/acme", 403, "owner"), ("/zeta", 401, "wrong")] {
+        let request = about("zeta").to(path).signed(&acme);
+        app.refuses(request, status, cause).await;
+    }
     for (path, status, cause) in [
         ("/nobody", 401, "wrong"),
         ("/broken", 503, "lookup"),
         ("/slow", 503, "lookup"),
     ] {
-        app.refuses(
-            push(1).to(path).signed(&secrets()).map(|_| unreadable()),
-            status,
-            cause,
-        )
-        .await;
+        let request = push(1).to(path).signed(&secrets()).map(|_| unreadable());
+        app.refuses(request, status, cause).await;
     }
 }
 
 #[tokio::test]
 async fn the_verify_layer_alone_enforces_a_tenants_policy() {
     let seen = Seen::default();
-    let service = verify::VerifyLayer::new(Provider::github(), tenants())
-        .unwrap()
-        .layer(seen.clone());
-    assert_eq!(
-        answer(
-            service.clone(),
-            push(1).to("/zeta").signed(&tenant_secret("zeta"))
-        )
-        .await
-        .status,
-        403
-    );
-    assert_eq!(
-        answer(service, push(1).to("/acme").signed(&tenant_secret("acme")))
-            .await
-            .status,
-        200
-    );
+    let layer = verify::VerifyLayer::new(Provider::github(), tenants()).unwrap();
+    let service = layer.layer(seen.clone());
+    // The push is about a repository that acme owns.
+    for (tenant, status) in [("zeta", 403), ("acme", 200)] {
+        let request = push(1)
+            .to(&format!("/{tenant}"))
+            .signed(&tenant_secret(tenant));
+        assert_eq!(answer(service.clone(), request).await.status, status);
+    }
     assert_eq!(seen.count(), 1);
 }
 
 #[tokio::test]
 async fn a_lookup_changes_secrets_without_a_restart() {
-    let current = Arc::new(Mutex::new(tenant_secret("old")));
+    let old = tenant_secret("old");
+    let new = tenant_secret("new");
+    let current = Arc::new(Mutex::new(old.clone()));
     let shared = current.clone();
     let lookup = Tenants::lookup(move |_| {
-        std::future::ready(Ok(Some(Tenant::new(
-            "only",
-            shared.lock().unwrap().clone(),
-        ))))
+        let tenant = Tenant::new("only", shared.lock().unwrap().clone());
+        std::future::ready(Ok(Some(tenant)))
     });
     let app = App::new(Webhook::builder(Provider::github(), lookup).all_events());
-    assert_eq!(
-        app.send(push(1).signed(&tenant_secret("old"))).await.status,
-        200
-    );
-    *current.lock().unwrap() = tenant_secret("new");
-    app.refuses(push(2).signed(&tenant_secret("old")), 401, "wrong")
-        .await;
-    assert_eq!(
-        app.send(push(2).signed(&tenant_secret("new"))).await.status,
-        200
-    );
+    assert_eq!(app.send(push(1).signed(&old)).await.status, 200);
+
+    *current.lock().unwrap() = new.clone();
+    app.refuses(push(2).signed(&old), 401, "wrong").await;
+    assert_eq!(app.send(push(2).signed(&new)).await.status, 200);
 }

@@ -1,6 +1,8 @@
-//! Reads the few fields that the stages need from a payload, without parsing the rest.
+//! Reads the few fields that the layers need from a payload, without parsing the rest.
 //!
-//! On valid JSON it agrees with `serde_json`, down to the last of two equal keys winning.
+//! This is written by hand because the JSON libraries were measured to take as long as the HMAC
+//! of the same body, or longer. On valid JSON it agrees with `serde_json`, even in that the last
+//! of two equal keys wins.
 
 mod scan;
 #[cfg(test)]
@@ -13,38 +15,38 @@ use memchr::{memmem, memrchr};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use self::scan::Member;
+use self::scan::{Malformed, Member};
 
 /// A JSON object whose top level has been checked and indexed.
 pub(crate) struct Document {
     bytes: Bytes,
-    /// `None` for an object with more members than any sender writes, whose index would outweigh it.
+    /// `None` if there are so many members that the index could take more memory than the JSON.
     index: Option<Vec<Member>>,
 }
 
-const MOST_INDEXED_MEMBERS: usize = 256;
+/// More members than any sender puts at the top level.
+const MAX_INDEXED_MEMBERS: usize = 256;
+/// Enough for most payloads, so that the index is allocated once.
+const USUAL_MEMBERS: usize = 16;
 
 impl Document {
-    pub(crate) fn parse(bytes: Bytes) -> Option<Self> {
-        let mut index = Vec::with_capacity(16);
-        let mut is_sound = true;
-        scan::members(&bytes, usize::MAX, |mut member| {
-            // Trimmed here, so that a lookup can pass over most keys by their length.
-            member.key.start = member.key.end - bytes[member.key.clone()].trim_ascii_start().len();
-            member.key.end = member.key.start + bytes[member.key.clone()].trim_ascii_end().len();
-            is_sound &= matches!(bytes[member.key.clone()], [b'"', .., b'"']);
-            is_sound &= match member.value(&bytes).0 {
-                [b'"', .., b'"'] | [b'{', .., b'}'] | [b'[', .., b']'] => true,
-                scalar => serde_json::from_slice::<IgnoredAny>(scalar).is_ok(),
-            };
-            if index.len() <= MOST_INDEXED_MEMBERS {
+    /// Indexes a JSON object. If `bytes` is not one, it is handed back as the error.
+    pub(crate) fn parse(bytes: Bytes) -> Result<Self, Bytes> {
+        let mut index = Vec::with_capacity(USUAL_MEMBERS);
+        let mut members_are_valid = true;
+        let scanned = scan::members(&bytes, usize::MAX, |mut member| {
+            // With the whitespace gone, a lookup can rule out most keys by their length.
+            member.trim_key(&bytes);
+            members_are_valid &= member.is_valid(&bytes);
+            if index.len() <= MAX_INDEXED_MEMBERS {
                 index.push(member);
             }
-        })?;
-        is_sound.then(|| Self {
-            index: (index.len() <= MOST_INDEXED_MEMBERS).then_some(index),
-            bytes,
-        })
+        });
+        if scanned.is_err() || !members_are_valid {
+            return Err(bytes);
+        }
+        let index = (index.len() <= MAX_INDEXED_MEMBERS).then_some(index);
+        Ok(Self { bytes, index })
     }
 
     pub(crate) fn bytes(&self) -> &Bytes {
@@ -55,20 +57,25 @@ impl Document {
         let Some(index) = &self.index else {
             return Value(&self.bytes).get(key);
         };
-        let mut candidates = index
+        let quoted_length = key.len() + 2;
+        let found = index
             .iter()
-            .filter(|member| member.maybe_escaped || member.key.len() == key.len() + 2);
-        let found = candidates.rfind(|member| *member.key(&self.bytes) == *key.as_bytes());
+            .filter(|member| member.maybe_escaped || member.key.len() == quoted_length)
+            .rfind(|member| *member.key(&self.bytes) == *key.as_bytes());
         found.map_or(Value::ABSENT, |member| member.value(&self.bytes))
     }
 
-    /// Whether the key stands at the top level, even with the value `null`.
+    /// Whether the top level has this key, even if its value is `null`.
     pub(crate) fn has(&self, key: &str) -> bool {
         self.get(key).exists()
     }
+
+    pub(crate) fn has_any(&self, keys: &[&str]) -> bool {
+        keys.iter().any(|key| self.has(key))
+    }
 }
 
-/// The text of one JSON value, or nothing. Asking for what is not there gives nothing again.
+/// The text of one JSON value, which may be absent. Every field of an absent value is absent too.
 #[derive(Clone, Copy)]
 pub(crate) struct Value<'a>(&'a [u8]);
 
@@ -83,7 +90,7 @@ impl<'a> Value<'a> {
         self.fields([key])[0]
     }
 
-    /// Several fields of an object in one pass.
+    /// Reads several fields of an object in one pass.
     pub(crate) fn fields<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
         let mut values = [Self::ABSENT; N];
         let scanned = scan::members(self.0, self.last_mention(&keys), |member| {
@@ -92,25 +99,31 @@ impl<'a> Value<'a> {
                 values[wanted] = member.value(self.0);
             }
         });
-        scanned.map_or([Self::ABSENT; N], |()| values)
+        match scanned {
+            Ok(()) => values,
+            Err(Malformed) => [Self::ABSENT; N],
+        }
     }
 
-    /// Where one of the keys can last stand, as it is or escaped. Searching is far quicker than scanning that far.
+    /// Returns the last position at which one of the keys could be, so that a scan can stop there.
+    ///
+    /// Searching for text is much faster than scanning. Any backslash could be part of an escaped
+    /// key, so it counts as a mention.
     fn last_mention(self, keys: &[&str]) -> usize {
-        const TOO_SHORT_TO_GAIN: usize = 512;
-        if self.0.len() < TOO_SHORT_TO_GAIN {
+        const MIN_LENGTH_WORTH_SEARCHING: usize = 512;
+        if self.0.len() < MIN_LENGTH_WORTH_SEARCHING {
             return usize::MAX;
         }
-        let is_key = |at: usize, key: &str| {
+        let is_quoted = |at: usize, key: &str| {
             self.0[..at].ends_with(b"\"") && self.0[at + key.len()..].starts_with(b"\"")
         };
         let plain = keys
             .iter()
-            .flat_map(|key| memmem::find_iter(self.0, key).filter(|&at| is_key(at, key)));
+            .flat_map(|key| memmem::find_iter(self.0, key).filter(|&at| is_quoted(at, key)));
         plain.chain(memrchr(b'\\', self.0)).max().unwrap_or(0)
     }
 
-    /// The element of an array that has exactly one.
+    /// Returns the element of an array that has exactly one.
     pub(crate) fn only_element(self) -> Option<Self> {
         let [element]: [&RawValue; 1] = serde_json::from_slice(self.0).ok()?;
         Some(Self(element.get().as_bytes()))
@@ -131,14 +144,35 @@ impl<'a> Value<'a> {
     }
 
     pub(crate) fn number(self) -> Option<u64> {
-        self.0
-            .first()?
-            .is_ascii_digit()
-            .then(|| serde_json::from_slice(self.0).ok())?
+        // Checked first, because `serde_json` allocates an error for any other type.
+        if !self.0.first()?.is_ascii_digit() {
+            return None;
+        }
+        serde_json::from_slice(self.0).ok()
     }
 }
 
 impl Member {
+    #[inline]
+    fn trim_key(&mut self, json: &[u8]) {
+        self.key.start = self.key.end - json[self.key.clone()].trim_ascii_start().len();
+        self.key.end = self.key.start + json[self.key.clone()].trim_ascii_end().len();
+    }
+
+    /// Whether the trimmed key is a string and the value looks like JSON. What is inside a string,
+    /// object or array is not checked.
+    #[inline]
+    fn is_valid(&self, json: &[u8]) -> bool {
+        if !matches!(json[self.key.clone()], [b'"', .., b'"']) {
+            return false;
+        }
+        match self.value(json).0 {
+            [b'"', .., b'"'] | [b'{', .., b'}'] | [b'[', .., b']'] => true,
+            scalar => serde_json::from_slice::<IgnoredAny>(scalar).is_ok(),
+        }
+    }
+
+    /// The key without its quotes and escapes.
     #[inline]
     fn key<'a>(&self, json: &'a [u8]) -> Cow<'a, [u8]> {
         match json[self.key.clone()].trim_ascii() {

@@ -1,21 +1,29 @@
-//! What is known of GitHub's events. Unknown ones pass, repeat and may name anything.
+//! What is known about GitHub's events.
+//!
+//! An unknown event is accepted. It is assumed that it can repeat, and can carry any field.
 
 use super::payload;
 use crate::delivery::Field;
 
+/// After a comment line, each line holds an event and then its actions. `*` stands for any action.
+const EVENTS: &str = include_str!("events.txt");
+
+/// Whether GitHub is known to send this `event` or `event.action`.
 pub(super) fn knows(pattern: &str) -> bool {
-    let (event, action) = pattern
-        .split_once('.')
-        .map_or((pattern, None), |(event, action)| (event, Some(action)));
-    include_str!("events.txt").lines().skip(1).any(|line| {
+    let (event, action) = match pattern.split_once('.') {
+        Some((event, action)) => (event, Some(action)),
+        None => (pattern, None),
+    };
+    EVENTS.lines().skip(1).any(|line| {
         let mut words = line.split(' ');
         words.next() == Some(event)
             && action.is_none_or(|action| words.any(|known| known == action || known == "*"))
     })
 }
 
-/// These carry a new commit or the id of a new object. Toggles, dispatches and membership changes do
-/// not: the same bytes can honestly come twice.
+/// Whether each such delivery carries a new commit or the id of a new object.
+///
+/// Toggles, dispatches and changes of membership do not, so two of them can have equal bytes.
 pub(super) fn never_repeats(event: &str, action: Option<&str>) -> bool {
     match (event, action) {
         ("push" | "status" | "fork" | "page_build", _)
@@ -54,6 +62,7 @@ pub(super) fn never_repeats(event: &str, action: Option<&str>) -> bool {
     }
 }
 
+/// Whether the event can carry the field.
 pub(super) fn may_name(field: Field, event: &str) -> bool {
     let is_about_no_account = matches!(event, "enterprise" | "github_app_authorization");
     match field {

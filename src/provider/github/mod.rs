@@ -1,15 +1,18 @@
 //! GitHub and GitHub Enterprise Server.
 
 mod events;
-mod impostors;
+mod mismatch;
 pub(super) mod payload;
 
 use bytes::Bytes;
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName};
 
+use super::description::{Description, Handshake, event_from_header, id_from_header};
 use super::form;
-use super::scheme::{Description, Handshake, Message, Scheme};
-use super::signature::{Encoding, Key, MacHeader, Signature, event_header, name_header, set};
+use super::headers::{MacHeader, event_header, insert, name_header};
+use super::scheme::{Message, Scheme};
+use super::signature::{Encoding, Key, Signature};
 use crate::delivery::json::Document;
 use crate::delivery::{Field, Identity};
 use crate::response::Refusal;
@@ -42,15 +45,16 @@ impl Scheme for GitHub {
     }
 
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
-        let named = Description::new(name_header(headers, &ID), event_header(headers, &EVENT))?;
+        let id = id_from_header(name_header(headers, &ID))?;
+        let event = event_from_header(event_header(headers, &EVENT))?;
         let action = payload.get("action").string();
-        if impostors::belies(&named.event, action.as_deref(), payload) {
+        if mismatch::contradicts(&event, action.as_deref(), payload) {
             return Err(Refusal::WRONG_EVENT);
         }
         Ok(Description {
             action,
-            handshake: (named.event == "ping").then_some(Handshake::Ping),
-            ..named
+            handshake: (event == "ping").then_some(Handshake::Ping),
+            ..Description::new(id, event)
         })
     }
 
@@ -58,9 +62,14 @@ impl Scheme for GitHub {
         &KEPT
     }
 
-    fn sign(&self, key: Key, message: &Message<'_>, headers: &mut HeaderMap) -> Option<()> {
-        set(headers, &ID, message.id)?;
-        set(headers, &EVENT, message.event)?;
+    fn sign(
+        &self,
+        key: Key,
+        message: &Message<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<(), InvalidHeaderValue> {
+        insert(headers, &ID, message.id)?;
+        insert(headers, &EVENT, message.event)?;
         SIGNATURE.write(headers, key.mac("", message.body))
     }
 

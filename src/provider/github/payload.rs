@@ -1,4 +1,4 @@
-//! Where GitHub's payloads, and those of forges that copy them, keep their identities.
+//! Reads the repository, owner, sender and ref from payloads that are shaped like GitHub's.
 
 use crate::delivery::Identity;
 use crate::delivery::json::Document;

@@ -81,6 +81,12 @@ pub fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = 
     }
 }
 
+/// Runs one case of a property test, which cannot be an async function.
+pub fn block_on<T>(case: impl Future<Output = T>) -> T {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().build().unwrap().block_on(case)
+}
+
 /// How many rounds a fault test runs; `TEST_ROUNDS` asks for a long run.
 pub fn rounds(short: usize) -> usize {
     std::env::var("TEST_ROUNDS").map_or(short, |rounds| rounds.parse().unwrap())
