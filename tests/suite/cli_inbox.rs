@@ -1,147 +1,258 @@
+//! The `inbox` subcommand.
+
+use std::process::Command;
+
 use crate::support::*;
 
-#[tokio::test]
-async fn an_operator_finds_replays_discards_and_prunes() {
-    let (dir, http, (_socket, nobody)) = (scratch(), Http::new(), refusing_port());
-    let key = ("WEBHOOK_ENCRYPTION_KEY", Secrets::generate());
-    let inbox = async |arguments: &str| {
-        run(cli(dir.path(), &format!("inbox {arguments}")).envs([key.clone()])).await
-    };
-    let ids = async |arguments: &str| {
-        Value::from_iter(
-            json_lines(&inbox(&format!("list --json {arguments}")).await.ok())
-                .into_iter()
-                .map(|line| line["id"].clone()),
-        )
-    };
-    inbox("stats").await.fails_with("no such file");
+/// A folder for an inbox, and the key that its payloads are encrypted with.
+struct Operator {
+    dir: tempfile::TempDir,
+    key: String,
+}
 
-    let mut server = Process::listening(
-        cli(
-            dir.path(),
-            &format!("serve --max-attempts 1 --forward http://{nobody}/"),
-        )
-        .envs([key.clone()]),
-    )
-    .await;
-    for delivery in [
-        push(1),
-        push_to(2, 2),
-        event("custom", json!({"action": "\u{1b}[2J\u{9b}"})).id("odd"),
-    ] {
-        http.deliver(server.addr, &delivery).await;
+impl Operator {
+    fn new() -> Self {
+        Self {
+            dir: scratch(),
+            key: Secrets::generate(),
+        }
     }
-    eventually(async || json_lines(&inbox("stats --json").await.ok())[0]["dead"] == 3).await;
-    server.terminate().await;
 
-    let first = json_lines(
-        &inbox("list --state dead --json --inbox sqlite:webhooks.db")
+    /// The dead letters are `id-1`, `id-2`, and `odd`, whose action holds terminal escapes.
+    async fn with_dead_letters() -> Self {
+        let operator = Self::new();
+        let (_socket, nobody) = refusing_port();
+        let serve = format!("serve --max-attempts 1 --forward http://{nobody}/");
+        let mut server = Process::listening(&mut operator.command(&serve)).await;
+        let odd = event("custom", json!({"action": "\u{1b}[2J\u{9b}"})).id("odd");
+        let http = Http::new();
+        for delivery in [push(1), push_to(2, 2), odd] {
+            http.deliver(server.addr, &delivery).await;
+        }
+        eventually(async || operator.count("dead").await == 3).await;
+        server.terminate().await;
+        operator
+    }
+
+    /// Stores a push that waits for a worker.
+    async fn receive(&self, receiver: &str, number: usize) {
+        let store = SqliteStore::open(self.dir.path().join("webhooks.db"))
             .await
-            .ok(),
-    )
-    .remove(0);
-    assert_eq!(
-        (&first["id"], &first["state"], &first["attempts"]),
-        (&json!("id-1"), &json!("dead"), &json!(1))
-    );
+            .unwrap();
+        Inbox::new(receiver, store)
+            .accept(&push(number).delivery())
+            .await
+            .unwrap();
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = cli(self.dir.path(), arguments);
+        command.env("WEBHOOK_ENCRYPTION_KEY", &self.key);
+        command
+    }
+
+    async fn inbox(&self, arguments: &str) -> Finished {
+        self.inbox_with(&[], arguments).await
+    }
+
+    async fn inbox_with(&self, variables: &[(&str, &str)], arguments: &str) -> Finished {
+        let mut command = self.command(&format!("inbox {arguments}"));
+        run(command.envs(variables.iter().copied())).await
+    }
+
+    async fn list(&self, filter: &str) -> Vec<String> {
+        ids(self.inbox(&format!("list --json {filter}")).await)
+    }
+
+    async fn count(&self, state: &str) -> u64 {
+        let stats = json_lines(&self.inbox("stats --json").await.ok());
+        stats[0][state].as_u64().unwrap()
+    }
+}
+
+fn ids(listed: Finished) -> Vec<String> {
+    let lines = json_lines(&listed.ok());
+    lines
+        .iter()
+        .map(|line| line["id"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+#[tokio::test]
+async fn a_missing_store_or_selection_is_an_error() {
+    let operator = Operator::new();
+    operator.inbox("stats").await.fails_with("no such file");
+    for action in ["replay", "discard", "show"] {
+        assert_eq!(operator.inbox(action).await.code, 2, "{action}");
+    }
+}
+
+#[tokio::test]
+async fn list_filters_and_pages() {
+    let operator = Operator::with_dead_letters().await;
+    let listed = operator
+        .inbox("list --state dead --json --inbox sqlite:webhooks.db")
+        .await;
+    let first = &json_lines(&listed.ok())[0];
+    assert_eq!(first["id"], "id-1");
+    assert_eq!(first["state"], "dead");
+    assert_eq!(first["attempts"], 1);
+
     for (filter, expected) in [
-        ("--event push", json!(["id-1", "id-2"])),
-        ("--repo 2", json!(["id-2"])),
-        ("--until 1h", json!([])),
+        ("--event push", &["id-1", "id-2"][..]),
+        ("--repo 2", &["id-2"]),
+        ("--until 1h", &[]),
         (
             "--since 1h --secret-label WEBHOOK_SECRET --limit 1",
-            json!(["id-1"]),
+            &["id-1"],
         ),
-        ("--name other", json!([])),
+        ("--name other", &[]),
     ] {
-        assert_eq!(ids(filter).await, expected, "{filter}");
+        assert_eq!(operator.list(filter).await, expected, "{filter}");
     }
-    let more = inbox("list --limit 2").await.stderr;
-    assert_eq!(
-        ids(more.trim().strip_prefix("there are more: add ").unwrap()).await,
-        json!(["odd"])
-    );
-    for readable in [inbox("list").await.ok(), inbox("show odd").await.ok()] {
+
+    let hint = operator.inbox("list --limit 2").await.stderr;
+    let next_page = hint.trim().strip_prefix("there are more: add ").unwrap();
+    assert_eq!(operator.list(next_page).await, ["odd"]);
+}
+
+#[tokio::test]
+async fn show_gives_the_error_and_payload_without_terminal_escapes() {
+    let operator = Operator::with_dead_letters().await;
+    for arguments in ["list", "show odd"] {
+        let text = operator.inbox(arguments).await.ok();
         assert!(
-            readable.contains("refused") || readable.contains("Connect"),
-            "{readable}"
+            text.contains("refused") || text.contains("Connect"),
+            "{text}"
         );
         assert!(
-            !readable.contains(|character: char| character.is_control() && character != '\n'),
-            "{readable:?}"
+            !text.replace('\n', "").contains(char::is_control),
+            "{text:?}"
         );
     }
-    assert_eq!(
-        json_lines(&inbox("show id-1 --json").await.ok())[0]["payload"]["after"],
-        "1"
-    );
-    run(&mut cli(dir.path(), "inbox show id-1"))
+    let shown = json_lines(&operator.inbox("show id-1 --json").await.ok());
+    assert_eq!(shown[0]["payload"]["after"], "1");
+
+    let mut without_key = cli(operator.dir.path(), "inbox show id-1");
+    run(&mut without_key)
         .await
         .fails_with("a key that this process does not have");
+}
 
-    assert_eq!(inbox("discard odd").await.ok(), "discarded 1\n");
-    inbox("replay odd").await.fails_with("left alone");
-    inbox("replay nobody")
+#[tokio::test]
+async fn dead_letters_are_discarded_or_replayed_and_then_pruned() {
+    let operator = Operator::with_dead_letters().await;
+    assert_eq!(operator.inbox("discard odd").await.ok(), "discarded 1\n");
+    operator.inbox("replay odd").await.fails_with("left alone");
+    operator
+        .inbox("replay nobody")
         .await
         .fails_with("no such delivery: nobody");
-    assert_eq!(
-        (
-            inbox("replay").await.code,
-            inbox("discard").await.code,
-            inbox("show").await.code
-        ),
-        (2, 2, 2)
-    );
-    assert_eq!(
-        inbox("replay --state dead --json").await.ok(),
-        "{\"replayed\":2}\n"
-    );
-    let mut server = Process::listening(cli(dir.path(), "serve").envs([key.clone()])).await;
+    let replayed = operator.inbox("replay --state dead --json").await;
+    assert_eq!(replayed.ok(), "{\"replayed\":2}\n");
+
+    let mut server = Process::listening(&mut operator.command("serve")).await;
     eventually(async || server.handled().len() == 2).await;
     server.terminate().await;
-    assert_eq!(
-        inbox("stats")
-            .await
-            .ok()
-            .lines()
-            .nth(1)
-            .unwrap()
-            .split_whitespace()
-            .collect::<Vec<_>>(),
-        ["default", "0", "0", "0", "0", "2", "1", "-"]
+    let table = operator.inbox("stats").await.ok();
+    let row = Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace());
+    assert_eq!(row, ["default", "0", "0", "0", "0", "2", "1", "-"]);
+
+    assert_eq!(operator.inbox("prune").await.ok(), "pruned 0\n");
+    let pruned = operator.inbox("prune --older-than 0s").await;
+    assert_eq!(pruned.ok(), "pruned 3\n");
+}
+
+#[tokio::test]
+async fn discarding_what_is_not_dead_needs_a_yes() {
+    let operator = Operator::with_dead_letters().await;
+    operator.receive("default", 3).await;
+    operator.receive("other", 4).await;
+
+    for (selection, warning) in [
+        ("--state received", "2 deliveries for good, including 2"),
+        ("id-3", "1 delivery for good, including 1"),
+        ("id-1 id-3", "2 deliveries for good, including 1"),
+    ] {
+        let arguments = format!("discard {selection}");
+        let refused = operator
+            .inbox_with(&[("WEBHOOK_YES", "1")], &arguments)
+            .await;
+        refused.fails_with(warning).fails_with("--yes");
+    }
+    assert_eq!(operator.count("discarded").await, 0);
+
+    let dead = operator.inbox("discard --state dead").await;
+    assert_eq!(dead.ok(), "discarded 3\n");
+    let waiting = operator.inbox("discard --state received --yes").await;
+    assert_eq!(waiting.ok(), "discarded 2\n");
+    assert_eq!(operator.count("discarded").await, 5);
+}
+
+#[tokio::test]
+async fn no_variable_selects_deliveries_or_changes_the_output() {
+    let operator = Operator::with_dead_letters().await;
+    operator.inbox("discard odd").await.ok();
+    let variables = [
+        ("WEBHOOK_REPO", "acme/other"),
+        ("WEBHOOK_EVENT", "star"),
+        ("WEBHOOK_STATE", "dead"),
+        ("WEBHOOK_SECRET_LABEL", "other"),
+        ("WEBHOOK_UNTIL", "1h"),
+        ("WEBHOOK_LIMIT", "1"),
+        ("WEBHOOK_JSON", "1"),
+        ("WEBHOOK_OLDER_THAN", "0s"),
+        ("WEBHOOK_DEDUPE", "memory"),
+    ];
+    for arguments in ["list", "show id-1", "prune"] {
+        let expected = operator.inbox(arguments).await.ok();
+        assert_eq!(
+            operator.inbox_with(&variables, arguments).await.ok(),
+            expected
+        );
+    }
+    assert_eq!(operator.inbox_with(&variables, "discard").await.code, 2);
+}
+
+#[tokio::test]
+async fn a_name_from_the_environment_is_pointed_out() {
+    let operator = Operator::new();
+    operator.receive("a", 1).await;
+    operator.receive("b", 2).await;
+    let name = [("WEBHOOK_NAME", "a")];
+
+    let listed = operator.inbox_with(&name, "list --json").await;
+    assert!(listed.stderr.contains("WEBHOOK_NAME"), "{listed:?}");
+    assert_eq!(ids(listed), ["id-1"]);
+
+    let missing = operator.inbox_with(&name, "show id-2").await;
+    assert_eq!(missing.code, 1);
+    assert!(
+        missing
+            .stderr
+            .contains("no such delivery: id-2 (WEBHOOK_NAME"),
+        "{missing:?}"
     );
-    assert_eq!(
-        [
-            inbox("prune").await.ok(),
-            inbox("prune --older-than 0s").await.ok()
-        ],
-        ["pruned 0\n", "pruned 3\n"]
-    );
+
+    for arguments in ["list --json --name b", "--name=b list --json"] {
+        let listed = operator.inbox_with(&name, arguments).await;
+        assert_eq!(listed.stderr, "");
+        assert_eq!(ids(listed), ["id-2"]);
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs servers; run scripts/test"]
 async fn on_postgres_it_spans_receivers_unless_a_name_narrows_it() {
-    let (dir, database) = (scratch(), Database::new().await);
+    let operator = Operator::new();
+    let database = Database::new().await;
     for (number, name) in ["a", "b", "a"].into_iter().enumerate() {
-        Inbox::new(name, database.store().await)
-            .accept(&push(number).delivery())
-            .await
-            .unwrap();
+        let inbox = Inbox::new(name, database.store().await);
+        inbox.accept(&push(number).delivery()).await.unwrap();
     }
-    for (arguments, expected) in [("", "id-0 id-1 id-2"), ("--name a", "id-0 id-2")] {
-        let listed = run(cli(dir.path(), &format!("inbox list --json {arguments}"))
-            .env("WEBHOOK_INBOX", &database.url))
-        .await
-        .ok();
-        assert_eq!(
-            Vec::from_iter(
-                json_lines(&listed)
-                    .iter()
-                    .map(|line| line["id"].as_str().unwrap())
-            )
-            .join(" "),
-            expected
-        );
-    }
+    let store = [("WEBHOOK_INBOX", database.url.as_str())];
+    let all = operator.inbox_with(&store, "list --json").await;
+    assert_eq!(ids(all), ["id-0", "id-1", "id-2"]);
+    let narrowed = operator.inbox_with(&store, "list --json --name a").await;
+    assert_eq!(ids(narrowed), ["id-0", "id-2"]);
 }

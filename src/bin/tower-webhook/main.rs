@@ -1,5 +1,6 @@
 //! The command-line program. It uses only the library's public API.
 
+mod environment;
 mod inbox;
 mod logging;
 mod options;
@@ -13,8 +14,7 @@ mod verify;
 use std::io::{ErrorKind, Write};
 use std::process::exit;
 
-use clap::builder::BoolishValueParser;
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use tower_webhook::Secrets;
 
 use crate::output::{STDERR, STDOUT};
@@ -42,7 +42,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed, refused or no match, wit
 #[tokio::main]
 async fn main() {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let matches = with_environment(Command::command()).get_matches();
+    let matches = environment::parse(with_exit_codes(Command::command()));
     let result = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Serve(args) => serve::run(*args).await,
         Command::Send(args) => send::run(args).await,
@@ -65,24 +65,10 @@ async fn main() {
     exit(code)
 }
 
-/// Lets every flag come from the environment, so that no password need show in a process list.
-fn with_environment(command: clap::Command) -> clap::Command {
-    let add_variable = |arg: Arg| {
-        let Some(flag) = arg.get_long() else {
-            return arg;
-        };
-        let variable = format!("WEBHOOK_{}", flag.to_uppercase().replace('-', "_"));
-        let arg = if matches!(arg.get_action(), ArgAction::SetTrue) {
-            arg.value_parser(BoolishValueParser::new())
-        } else {
-            arg
-        };
-        arg.env(variable).hide_env_values(true)
-    };
+fn with_exit_codes(command: clap::Command) -> clap::Command {
     command
         .after_help(EXIT_CODES)
-        .mut_args(add_variable)
-        .mut_subcommands(with_environment)
+        .mut_subcommands(with_exit_codes)
 }
 
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use tower_webhook::Inbox;
 use tower_webhook::store::{
     InboxStore, MemoryStore, PostgresStore, ReceiptStore, RedisStore, SqliteStore,
@@ -33,7 +33,8 @@ impl<'a> StoreUrl<'a> {
         })
     }
 
-    /// For commands that only look: a mistyped path should not become a new, empty store.
+    /// Returns an error if a SQLite file is missing, so that a mistyped path does not create an
+    /// empty store.
     pub fn existing(self) -> Result<Self> {
         if let Self::Sqlite(path) = self {
             ensure!(
@@ -45,12 +46,17 @@ impl<'a> StoreUrl<'a> {
         Ok(self)
     }
 
-    /// A shared server needs a name, or two services would swallow each other's deliveries.
+    /// Returns the receiver's name. A shared server has no default, because two services with one
+    /// name would take each other's deliveries for duplicates.
     pub fn name<'n>(&self, given: Option<&'n str>) -> Result<&'n str> {
-        let default = matches!(self, Self::Memory | Self::Sqlite(_)).then_some("default");
-        given
-            .or(default)
-            .context("--name is required on PostgreSQL and Redis: replicas share one, and different services must not")
+        match (given, self) {
+            (Some(name), _) => Ok(name),
+            (None, Self::Memory | Self::Sqlite(_)) => Ok("default"),
+            (None, Self::Postgres(_) | Self::Redis(_)) => bail!(
+                "--name is required on PostgreSQL and Redis; give replicas of one service the \
+                 same name, and different services different names"
+            ),
+        }
     }
 
     pub async fn receipts(&self) -> Result<Arc<dyn ReceiptStore>> {
@@ -68,7 +74,8 @@ impl<'a> StoreUrl<'a> {
             Self::Postgres(url) => Arc::new(PostgresStore::connect(url).await?),
             Self::Memory | Self::Redis(_) => {
                 bail!(
-                    "an inbox must be durable: use sqlite:PATH or postgres://…; memory and Redis are for --dedupe"
+                    "an inbox must be durable: use sqlite:PATH or postgres://…; \
+                     memory and Redis are for --dedupe"
                 )
             }
         })
@@ -77,17 +84,17 @@ impl<'a> StoreUrl<'a> {
 
 #[derive(clap::Args)]
 pub struct Encryption {
-    /// A file of keys for stored payloads, one on each line with the newest first, instead of the WEBHOOK_ENCRYPTION_KEY variable
+    /// A file of keys for stored payloads, one on each line with the newest first, to use instead
+    /// of WEBHOOK_ENCRYPTION_KEY
     #[arg(long, value_name = "FILE")]
     encryption_key_file: Option<PathBuf>,
 }
 
 impl Encryption {
+    /// Makes the inbox encrypt its payloads, if there are keys.
     pub fn apply(&self, inbox: Inbox) -> Result<Inbox> {
-        match options::secrets(
-            self.encryption_key_file.as_slice(),
-            "WEBHOOK_ENCRYPTION_KEY",
-        )? {
+        let files = self.encryption_key_file.as_slice();
+        match options::secrets(files, "WEBHOOK_ENCRYPTION_KEY")? {
             Some(keys) => Ok(inbox.encrypt_with(&keys)?),
             None => Ok(inbox),
         }

@@ -1,18 +1,17 @@
 //! `inbox`: the management API on the command line.
 
+mod change;
 mod render;
 mod select;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use serde_json::json;
-use tower_webhook::Inbox;
-use tower_webhook::store::State;
+use anyhow::Result;
 
-use self::select::{Pages, Selection};
-use crate::print;
+use self::select::{MAX_PAGE, Pages, Receivers, Selection};
 use crate::stores::{DEFAULT_INBOX, Encryption, StoreUrl};
+
+const DEFAULT_TABLE_ROWS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,9 +51,15 @@ enum Action {
     /// Run failed or dead deliveries again, by id or with --state dead
     #[command(mut_arg("ids", |ids| ids.required_unless_present("state")))]
     Replay(Selection),
-    /// Give up waiting, failed or dead deliveries for good, by id or with --state dead
+    /// Discard waiting, failed or dead deliveries for good, by id or with --state dead
     #[command(mut_arg("ids", |ids| ids.required_unless_present("state")))]
-    Discard(Selection),
+    Discard {
+        #[command(flatten)]
+        selection: Selection,
+        /// Do not ask before discarding deliveries that are not dead
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Forget completed and discarded deliveries; a redelivery of one then runs again
     Prune {
         /// Only those that finished at least this long ago
@@ -63,91 +68,63 @@ enum Action {
     },
 }
 
-pub async fn run(
-    Args {
-        action,
-        inbox,
-        name,
-        json,
-    }: Args,
-) -> Result<()> {
-    let store = StoreUrl::parse(&inbox)?.existing()?.inbox().await?;
-    let names = match name {
-        Some(name) => vec![name],
-        None => store.receivers().await?,
-    };
-    let inboxes: Vec<_> = names
-        .into_iter()
-        .map(|name| Inbox::new(name, store.clone()))
-        .collect();
-    let count = |what: &str, count: u64| {
-        print(if json {
-            json!({ what: count }).to_string()
-        } else {
-            format!("{what} {count}")
-        })
-    };
-
-    match action {
-        Action::Stats => {
-            let stats =
-                futures_util::future::try_join_all(inboxes.iter().map(Inbox::stats)).await?;
-            render::stats(inboxes.iter().map(Inbox::name).zip(stats).collect(), json)
+pub async fn run(args: Args) -> Result<()> {
+    let store = StoreUrl::parse(&args.inbox)?.existing()?.inbox().await?;
+    let receivers = Receivers::open(store, args.name).await?;
+    let as_json = args.json;
+    match args.action {
+        Action::Stats => stats(&receivers, as_json).await,
+        Action::List { selection, limit } => {
+            list(selection.pages(&receivers), limit, as_json).await
         }
-        Action::List { selection, limit } => list(selection.pages(&inboxes), limit, json).await,
         Action::Show {
             selection,
             encryption,
-        } => {
-            let mut pages = selection.pages(&inboxes);
-            while let Some(page) = pages.next(100).await? {
-                for (inbox, entry) in page {
-                    render::show(
-                        inbox.name(),
-                        &entry,
-                        encryption.apply(inbox.clone())?.show(&entry).await,
-                        json,
-                    )?;
-                }
-            }
-            pages.ensure_every_id_was_found()
+        } => show(selection.pages(&receivers), &encryption, as_json).await,
+        Action::Replay(selection) => change::replay(&receivers, &selection, as_json).await,
+        Action::Discard { selection, yes } => {
+            change::discard(&receivers, &selection, yes, as_json).await
         }
-        Action::Replay(selection) => change(&selection, &inboxes, Change::Replay, count).await,
-        Action::Discard(selection) => change(&selection, &inboxes, Change::Discard, count).await,
-        Action::Prune { older_than } => {
-            let mut pruned = 0;
-            for inbox in &inboxes {
-                pruned += inbox.prune(older_than).await?;
-            }
-            count("pruned", pruned)
-        }
+        Action::Prune { older_than } => prune(&receivers, older_than, as_json).await,
     }
 }
 
-async fn list(mut pages: Pages<'_>, limit: Option<usize>, json: bool) -> Result<()> {
-    let (mut left, mut rows) = (
-        limit.unwrap_or(if json { usize::MAX } else { 100 }),
-        Vec::new(),
-    );
-    while left > 0
-        && let Some(page) = pages.next(left.min(1000)).await?
+async fn stats(receivers: &Receivers, as_json: bool) -> Result<()> {
+    let mut stats = Vec::new();
+    for inbox in &receivers.inboxes {
+        stats.push((inbox.name(), inbox.stats().await?));
+    }
+    if as_json {
+        render::stats_json(&stats)
+    } else {
+        render::stats_table(&stats)
+    }
+}
+
+async fn list(mut pages: Pages<'_>, limit: Option<usize>, as_json: bool) -> Result<()> {
+    let default_limit = if as_json {
+        usize::MAX
+    } else {
+        DEFAULT_TABLE_ROWS
+    };
+    let mut remaining = limit.unwrap_or(default_limit);
+    // JSON is printed page by page, but a table needs all its rows to size its columns.
+    let mut table_rows = Vec::new();
+    while remaining > 0
+        && let Some(page) = pages.next(remaining.min(MAX_PAGE)).await?
     {
-        left -= page.len();
-        if json {
-            print(
-                page.iter()
-                    .map(|(inbox, entry)| render::entry_json(inbox.name(), entry).to_string())
-                    .collect::<Vec<_>>()
-                    .join("\n"),
-            )?;
+        remaining -= page.len();
+        if as_json {
+            render::list_json(&page)?;
         } else {
-            rows.extend(page);
+            table_rows.extend(page);
         }
     }
-    if !json {
-        render::table(&rows)?;
+    if !as_json {
+        render::list_table(&table_rows)?;
     }
-    if let Some(cursor) = pages.cursor().filter(|_| left == 0)
+    if remaining == 0
+        && let Some(cursor) = pages.cursor()
         && pages.next(1).await?.is_some()
     {
         eprintln!("there are more: add --after {cursor}");
@@ -155,56 +132,20 @@ async fn list(mut pages: Pages<'_>, limit: Option<usize>, json: bool) -> Result<
     Ok(())
 }
 
-#[derive(PartialEq)]
-enum Change {
-    Replay,
-    Discard,
-}
-
-async fn change(
-    selection: &Selection,
-    inboxes: &[Inbox],
-    change: Change,
-    count: impl Fn(&str, u64) -> Result<()>,
-) -> Result<()> {
-    if change == Change::Replay
-        && selection.state == Some(State::Completed)
-        && selection.ids.is_empty()
-    {
-        bail!("completed deliveries run again only by id");
-    }
-    let (mut pages, mut selected, mut changed) = (selection.pages(inboxes), 0, 0);
-    while let Some(page) = pages.next(1000).await? {
-        selected += page.len() as u64;
-        for inbox in inboxes {
-            let entries: Vec<_> = page
-                .iter()
-                .filter(|(owner, _)| owner.name() == inbox.name())
-                .map(|(_, entry)| entry.clone())
-                .collect();
-            changed += if change == Change::Replay {
-                inbox.replay(&entries).await?
-            } else {
-                inbox.discard(&entries).await?
-            };
+async fn show(mut pages: Pages<'_>, encryption: &Encryption, as_json: bool) -> Result<()> {
+    while let Some(page) = pages.next(MAX_PAGE).await? {
+        for row in page {
+            let inbox = encryption.apply(row.inbox.clone())?;
+            render::show(&row, inbox.show(&row.entry).await, as_json)?;
         }
     }
-    let (what, rule) = match change {
-        Change::Replay => (
-            "replayed",
-            "only failed and dead deliveries, and completed ones whose payload was kept, can be replayed",
-        ),
-        Change::Discard => (
-            "discarded",
-            "only received, failed and dead deliveries can be discarded",
-        ),
-    };
-    count(what, changed)?;
-    pages.ensure_every_id_was_found()?;
-    ensure!(
-        selection.ids.is_empty() || changed == selected,
-        "{} left alone: {rule}",
-        selected - changed
-    );
-    Ok(())
+    pages.ensure_every_id_was_found()
+}
+
+async fn prune(receivers: &Receivers, older_than: Duration, as_json: bool) -> Result<()> {
+    let mut pruned = 0;
+    for inbox in &receivers.inboxes {
+        pruned += inbox.prune(older_than).await?;
+    }
+    render::count("pruned", pruned, as_json)
 }

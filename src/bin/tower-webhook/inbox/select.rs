@@ -1,11 +1,17 @@
-//! Which entries a subcommand is about, across the receivers in a store.
+//! Selects the deliveries that a subcommand works on, across the receivers in a store.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use tower_webhook::Inbox;
-use tower_webhook::store::{Entry, Filter, State};
+use tower_webhook::store::{Entry, Filter, InboxStore, State};
+
+use crate::{environment, printable};
+
+/// The most entries that are asked of a store at once.
+pub const MAX_PAGE: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -24,104 +30,147 @@ pub struct Selection {
     /// Only those signed with the secret of this label
     #[arg(long, value_name = "LABEL")]
     secret_label: Option<String>,
-    /// Only those received since then: an age such as 2h, or a UTC time such as 2027-01-31T12:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    /// Only those received since this time: an age such as 2h, or a UTC time such as
+    /// 2027-01-31T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<SystemTime>,
-    /// Only those received before then
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    /// Only those received before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<SystemTime>,
     /// Only those after the cursor that a list ended with
-    #[arg(long, value_name = "CURSOR", value_parser = cursor)]
+    #[arg(long, value_name = "CURSOR", value_parser = parse_cursor)]
     after: Option<(SystemTime, i64)>,
 }
 
 impl Selection {
-    pub fn pages<'a>(&self, inboxes: &'a [Inbox]) -> Pages<'a> {
+    pub fn pages<'a>(&self, receivers: &'a Receivers) -> Pages<'a> {
         let mut filter = Filter::new();
-        (filter.state, filter.until, filter.after) = (self.state, self.until, self.after);
-        (filter.event, filter.repository, filter.secret_label) = (
-            self.event.clone(),
-            self.repo.clone(),
-            self.secret_label.clone(),
-        );
-        filter.ids = (!self.ids.is_empty()).then(|| self.ids.clone());
+        filter.state = self.state;
+        filter.event = self.event.clone();
+        filter.repository = self.repo.clone();
+        filter.secret_label = self.secret_label.clone();
+        filter.until = self.until;
+        filter.after = self.after;
+        if let Some(since) = self.since {
+            filter = filter.since(since);
+        }
+        if !self.ids.is_empty() {
+            filter = filter.ids(&self.ids);
+        }
         Pages {
-            inboxes,
-            filter: self.since.into_iter().fold(filter, Filter::since),
+            receivers,
+            filter,
             unseen_ids: self.ids.iter().cloned().collect(),
             is_done: false,
         }
     }
 }
 
+/// The receivers that a subcommand covers.
+pub struct Receivers {
+    pub inboxes: Vec<Inbox>,
+    /// Set if a variable chose the receiver, which the user may not be aware of.
+    note: Option<String>,
+}
+
+impl Receivers {
+    /// Covers the receiver that is named, or else all in the store.
+    pub async fn open(store: Arc<dyn InboxStore>, name: Option<String>) -> Result<Self> {
+        let mut note = None;
+        if let Some(name) = &name
+            && !environment::is_on_command_line("name")
+        {
+            let name = printable(name);
+            let text = format!("WEBHOOK_NAME limits this command to the receiver `{name}`");
+            eprintln!("note: {text}");
+            note = Some(text);
+        }
+        let names = match name {
+            Some(name) => vec![name],
+            None => store.receivers().await?,
+        };
+        let inboxes = names
+            .into_iter()
+            .map(|name| Inbox::new(name, store.clone()))
+            .collect();
+        Ok(Self { inboxes, note })
+    }
+}
+
+/// An entry, and the inbox that holds it.
+pub struct Row<'a> {
+    pub inbox: &'a Inbox,
+    pub entry: Entry,
+}
+
+/// The selected entries of all the receivers, oldest first.
 pub struct Pages<'a> {
-    inboxes: &'a [Inbox],
+    receivers: &'a Receivers,
     filter: Filter,
     unseen_ids: BTreeSet<String>,
     is_done: bool,
 }
 
 impl<'a> Pages<'a> {
-    /// The next entries of all the receivers, oldest first.
-    pub async fn next(&mut self, limit: usize) -> Result<Option<Vec<(&'a Inbox, Entry)>>> {
-        let (filter, mut page) = (self.filter.clone().limit(limit.try_into()?), Vec::new());
-        for inbox in self.inboxes.iter().filter(|_| !self.is_done) {
-            page.extend(
-                inbox
-                    .list(&filter)
-                    .await?
-                    .into_iter()
-                    .map(|entry| (inbox, entry)),
-            );
+    /// Returns up to `limit` more entries, or `None` if there are no more.
+    pub async fn next(&mut self, limit: usize) -> Result<Option<Vec<Row<'a>>>> {
+        if self.is_done {
+            return Ok(None);
         }
-        page.sort_by_key(|(_, entry)| (entry.received_at, entry.number));
+        let filter = self.filter.clone().limit(limit.try_into()?);
+        let mut page = Vec::new();
+        for inbox in &self.receivers.inboxes {
+            let entries = inbox.list(&filter).await?;
+            page.extend(entries.into_iter().map(|entry| Row { inbox, entry }));
+        }
+        page.sort_by_key(|row| (row.entry.received_at, row.entry.number));
         page.truncate(limit);
+
         self.is_done = page.len() < limit;
-        for (_, entry) in &page {
-            self.unseen_ids.remove(&entry.summary.id);
+        for row in &page {
+            self.unseen_ids.remove(&row.entry.summary.id);
         }
-        let Some((_, last)) = page.last() else {
+        let Some(last) = page.last() else {
             return Ok(None);
         };
-        self.filter = filter.after(last);
+        self.filter = filter.after(&last.entry);
         Ok(Some(page))
     }
 
+    /// The value of `--after` that continues where the last page ended.
     pub fn cursor(&self) -> Option<String> {
         let (time, number) = self.filter.after?;
-        Some(format!(
-            "{}-{number}",
-            time.duration_since(UNIX_EPOCH).ok()?.as_micros()
-        ))
+        let micros = time.duration_since(UNIX_EPOCH).ok()?.as_micros();
+        Some(format!("{micros}-{number}"))
     }
 
     pub fn ensure_every_id_was_found(self) -> Result<()> {
-        ensure!(
-            self.unseen_ids.is_empty(),
-            "no such delivery: {}",
-            Vec::from_iter(self.unseen_ids).join(", ")
-        );
-        Ok(())
+        if self.unseen_ids.is_empty() {
+            return Ok(());
+        }
+        let ids = Vec::from_iter(self.unseen_ids).join(", ");
+        match &self.receivers.note {
+            Some(note) => bail!("no such delivery: {ids} ({note})"),
+            None => bail!("no such delivery: {ids}"),
+        }
     }
 }
 
-fn cursor(text: &str) -> Result<(SystemTime, i64)> {
-    let (micros, number) = text.split_once('-').context("this is no cursor")?;
-    Ok((
-        UNIX_EPOCH + Duration::from_micros(micros.parse()?),
-        number.parse()?,
-    ))
+fn parse_cursor(text: &str) -> Result<(SystemTime, i64)> {
+    let (micros, number) = text
+        .split_once('-')
+        .context("pass the cursor that `inbox list` printed")?;
+    let time = UNIX_EPOCH + Duration::from_micros(micros.parse()?);
+    Ok((time, number.parse()?))
 }
 
-fn time(text: &str) -> Result<SystemTime> {
-    let ago = humantime::parse_duration(text)
-        .ok()
-        .and_then(|age| SystemTime::now().checked_sub(age));
-    let at = || {
-        humantime::parse_rfc3339_weak(text)
-            .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")))
-            .ok()
-    };
-    ago.or_else(at)
+fn parse_time(text: &str) -> Result<SystemTime> {
+    if let Ok(age) = humantime::parse_duration(text) {
+        return SystemTime::now()
+            .checked_sub(age)
+            .context("that age is too large");
+    }
+    humantime::parse_rfc3339_weak(text)
+        .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")))
         .context("write an age such as 2h, or a UTC date or time such as 2027-01-31T12:00:00Z")
 }

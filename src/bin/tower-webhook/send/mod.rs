@@ -41,8 +41,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    // Loading the secrets can log a warning.
+    crate::logging::init(false);
     let delivery = delivery(&args)?;
-    let secrets = args.signing.secrets()?;
+    let secrets = args.signing.secrets_of(&args.provider)?;
 
     let mut first_refusal = None;
     for _ in 0..args.repeat.get() {

@@ -1,0 +1,109 @@
+//! `inbox replay` and `inbox discard`.
+
+use std::io::IsTerminal;
+
+use anyhow::{Result, bail, ensure};
+use tower_webhook::store::{Entry, State};
+
+use super::render;
+use super::select::{MAX_PAGE, Receivers, Row, Selection};
+
+pub async fn replay(receivers: &Receivers, selection: &Selection, as_json: bool) -> Result<()> {
+    if selection.state == Some(State::Completed) && selection.ids.is_empty() {
+        bail!("completed deliveries run again only by id");
+    }
+    let mut pages = selection.pages(receivers);
+    let mut selected = 0;
+    let mut replayed = 0;
+    while let Some(page) = pages.next(MAX_PAGE).await? {
+        selected += page.len() as u64;
+        for inbox in &receivers.inboxes {
+            replayed += inbox.replay(&entries_of(inbox.name(), &page)).await?;
+        }
+    }
+
+    render::count("replayed", replayed, as_json)?;
+    pages.ensure_every_id_was_found()?;
+    ensure!(
+        selection.ids.is_empty() || replayed == selected,
+        "{} left alone: only failed and dead deliveries can be replayed, \
+         and completed ones whose payload was kept",
+        selected - replayed
+    );
+    Ok(())
+}
+
+pub async fn discard(
+    receivers: &Receivers,
+    selection: &Selection,
+    is_confirmed: bool,
+    as_json: bool,
+) -> Result<()> {
+    // Everything is listed first, so that nothing that arrives after the count is discarded.
+    let mut pages = selection.pages(receivers);
+    let mut selected = 0;
+    let mut counted = Vec::new();
+    while let Some(page) = pages.next(MAX_PAGE).await? {
+        selected += page.len() as u64;
+        for mut row in page.into_iter().filter(|row| can_discard(&row.entry)) {
+            // The text is not needed, and over a large backlog it would add up.
+            row.entry.summary = Default::default();
+            row.entry.error = None;
+            counted.push(row);
+        }
+    }
+    let not_dead = counted
+        .iter()
+        .filter(|row| row.entry.state != State::Dead)
+        .count();
+    if not_dead > 0 && !is_confirmed {
+        confirm(counted.len(), not_dead)?;
+    }
+
+    let mut discarded = 0;
+    for page in counted.chunks(MAX_PAGE) {
+        for inbox in &receivers.inboxes {
+            discarded += inbox.discard(&entries_of(inbox.name(), page)).await?;
+        }
+    }
+
+    render::count("discarded", discarded, as_json)?;
+    pages.ensure_every_id_was_found()?;
+    ensure!(
+        selection.ids.is_empty() || discarded == selected,
+        "{} left alone: only received, failed and dead deliveries can be discarded",
+        selected - discarded
+    );
+    Ok(())
+}
+
+fn can_discard(entry: &Entry) -> bool {
+    matches!(entry.state, State::Received | State::Failed | State::Dead)
+}
+
+/// Asks on a terminal. Returns an error anywhere else, and unless the answer is yes.
+fn confirm(total: usize, not_dead: usize) -> Result<()> {
+    let noun = if total == 1 { "delivery" } else { "deliveries" };
+    let warning =
+        format!("this discards {total} {noun} for good, including {not_dead} that would still run");
+    ensure!(
+        std::io::stdin().is_terminal() && std::io::stderr().is_terminal(),
+        "{warning}; pass --yes to go ahead"
+    );
+
+    eprint!("warning: {warning}. Go ahead? [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    ensure!(
+        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
+        "nothing was discarded"
+    );
+    Ok(())
+}
+
+fn entries_of(receiver: &str, rows: &[Row<'_>]) -> Vec<Entry> {
+    rows.iter()
+        .filter(|row| row.inbox.name() == receiver)
+        .map(|row| row.entry.clone())
+        .collect()
+}
