@@ -21,7 +21,9 @@ pub(super) fn looks_random(text: &str) -> bool {
     if has_hex_key(text) {
         return true;
     }
+    // Punctuation at the ends may only decorate a heading.
     let score: usize = text
+        .trim_matches(|character: char| character.is_ascii_punctuation())
         .split(JOINERS)
         .filter(|part| !is_abbreviation(part))
         .map(|part| mixing_score(part.as_bytes()) + spelling_score(part.as_bytes()))
