@@ -35,7 +35,9 @@ def serve(*arguments: str) -> Iterator[Receiver]:
         receiver = Receiver("", Path(name))
         with (receiver.folder / "out").open("w") as out, (receiver.folder / "log").open("w") as log:
             command = [PROGRAM, "serve", "--addr", "127.0.0.1:0", *arguments]
-            process = subprocess.Popen(command, cwd=name, env=ENVIRONMENT | {"RUST_LOG": "info"}, stdout=out, stderr=log)
+            process = subprocess.Popen(
+                command, cwd=name, env=ENVIRONMENT | {"RUST_LOG": "info"}, stdout=out, stderr=log
+            )
         try:
             wait_until(lambda: "/webhook\n" in receiver.log())
             receiver.url = receiver.log().split()[2]
@@ -55,7 +57,9 @@ def wait_until(holds: Callable[[], bool]) -> None:
 
 def post(url: str, body: str, headers: dict[str, str]) -> tuple[int, str]:
     try:
-        with urllib.request.urlopen(urllib.request.Request(url, body.encode(), headers)) as response:
+        with urllib.request.urlopen(
+            urllib.request.Request(url, body.encode(), headers)
+        ) as response:
             return response.status, response.read().decode()
     except urllib.error.HTTPError as refusal:
         return refusal.code, refusal.read().decode()

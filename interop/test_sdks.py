@@ -1,4 +1,7 @@
-"""What `send` signs, each sender's SDK accepts; what the SDK signs, `serve` accepts. Both refuse a changed body."""
+"""Each sender's SDK accepts what `send` signs, and `serve` accepts what the SDK signs.
+
+Both refuse a changed body.
+"""
 
 import json
 import subprocess
@@ -23,18 +26,23 @@ SDKS = {
 
 def node(sdk, action, body, headers=None):
     request = json.dumps({"secret": SECRET, "body": body, "headers": headers})
-    return json.loads(subprocess.check_output(["node", "sdk.js", sdk, action], input=request, text=True))
+    return json.loads(
+        subprocess.check_output(["node", "sdk.js", sdk, action], input=request, text=True)
+    )
 
 
 def sdk_signs(sdk, body):
     if sdk != "slack_sdk":
         return node(sdk, "sign", body)
     now = str(int(time.time()))
-    return {"x-slack-request-timestamp": now, "x-slack-signature": SignatureVerifier(SECRET).generate_signature(timestamp=now, body=body)}
+    signature = SignatureVerifier(SECRET).generate_signature(timestamp=now, body=body)
+    return {"x-slack-request-timestamp": now, "x-slack-signature": signature}
 
 
 def sdk_accepts(sdk, body, headers):
-    return SignatureVerifier(SECRET).is_valid_request(body, headers) if sdk == "slack_sdk" else node(sdk, "verify", body, headers)
+    if sdk == "slack_sdk":
+        return SignatureVerifier(SECRET).is_valid_request(body, headers)
+    return node(sdk, "verify", body, headers)
 
 
 def sent_by_the_program(provider, *arguments):
@@ -49,8 +57,11 @@ def sent_by_the_program(provider, *arguments):
 
     with HTTPServer(("127.0.0.1", 0), Capture) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
-        command = [PROGRAM, "send", f"http://127.0.0.1:{server.server_port}/", "--provider", provider, "--event", "push", *arguments]
-        subprocess.run(command, env=ENVIRONMENT, input=BODY.encode(), check=True, capture_output=True)
+        url = f"http://127.0.0.1:{server.server_port}/"
+        command = [PROGRAM, "send", url, "--provider", provider, "--event", "push", *arguments]
+        subprocess.run(
+            command, env=ENVIRONMENT, input=BODY.encode(), check=True, capture_output=True
+        )
     return captured[0]
 
 
@@ -65,7 +76,13 @@ class Sdks(unittest.TestCase):
 
     def test_serve_accepts_what_they_sign(self):
         for provider, sdk in (SDKS | {"svix": "standardwebhooks"}).items():
-            with self.subTest(provider=provider), serve("--provider", provider, "--dedupe", "memory") as receiver:
+            with (
+                self.subTest(provider=provider),
+                serve("--provider", provider, "--dedupe", "memory") as receiver,
+            ):
                 headers = sdk_signs(sdk, BODY) | {"x-gitlab-event": "Custom Hook"}
-                self.assertEqual([post(receiver.url, body, headers)[0] for body in (BODY + " ", BODY, BODY)], [401, 200, 200])
-                self.assertEqual([(line["id"], line["event"]) for line in receiver.handled()], [("evt_1", "custom")])
+                bodies = (BODY + " ", BODY, BODY)
+                statuses = [post(receiver.url, body, headers)[0] for body in bodies]
+                self.assertEqual(statuses, [401, 200, 200])
+                handled = [(line["id"], line["event"]) for line in receiver.handled()]
+                self.assertEqual(handled, [("evt_1", "custom")])

@@ -12,18 +12,24 @@ pub fn secrets() -> Secrets {
 
 /// One of the built-in senders, on a stopped clock.
 pub fn provider(choice: u8) -> Provider {
-    const NAMES: &str = "github gitea forgejo gitlab bitbucket-cloud bitbucket-data-center standard-webhooks svix stripe slack shopify";
-    let provider: Provider = NAMES
-        .split(' ')
-        .cycle()
-        .nth(choice.into())
-        .unwrap()
-        .parse()
-        .unwrap();
+    const SENDERS: [fn() -> Provider; 11] = [
+        Provider::github,
+        Provider::gitea,
+        Provider::forgejo,
+        Provider::gitlab,
+        Provider::bitbucket_cloud,
+        Provider::bitbucket_data_center,
+        Provider::standard_webhooks,
+        Provider::svix,
+        Provider::stripe,
+        Provider::slack,
+        Provider::shopify,
+    ];
+    let provider = SENDERS[usize::from(choice) % SENDERS.len()]();
     provider.clock(|| UNIX_EPOCH + Duration::from_secs(1000))
 }
 
-/// Signs a body rightly and verifies it, so that it reaches the parsers.
+/// Signs a body with the right secret and verifies it, so that it reaches the parsers.
 pub fn deliver(provider: Provider, event: &str, body: &[u8]) -> Option<Delivery> {
     let (head, body) = TestDelivery::new(event, body.to_vec())
         .id("1")
