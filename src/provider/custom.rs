@@ -257,5 +257,5 @@ impl Scheme for Custom {
 
 fn parse_header_name(name: &str) -> Result<HeaderName, ConfigError> {
     name.parse()
-        .map_err(|_| ConfigError::new(format!("{name:?} is not a valid header name")))
+        .map_err(|error| ConfigError::caused_by(format!("cannot use the header {name:?}"), error))
 }

@@ -256,10 +256,8 @@ impl Provider {
         let mut headers = HeaderMap::new();
         self.scheme
             .sign(self.key(secret)?, &message, &mut headers)
-            .map_err(|_| {
-                ConfigError::new(
-                    "the id, event or token holds a character that a header cannot carry",
-                )
+            .map_err(|error| {
+                ConfigError::caused_by("cannot put the id, event or token in a header", error)
             })?;
         Ok(headers)
     }

@@ -151,8 +151,11 @@ async fn dead_letters_are_discarded_or_replayed_and_then_pruned() {
     let replayed = operator.inbox("replay --state dead --json").await;
     assert_eq!(replayed.ok(), "{\"replayed\":2}\n");
 
-    let mut server = Process::listening(&mut operator.command("serve")).await;
-    eventually(async || server.handled().len() == 2).await;
+    let app = App::new(github());
+    let destination = serve(axum::Router::new().route_service("/", app.service.clone())).await;
+    let forward = format!("serve --forward http://{destination}/");
+    let mut server = Process::listening(&mut operator.command(&forward)).await;
+    eventually(async || app.seen.count() == 2).await;
     server.terminate().await;
     let table = operator.inbox("stats").await.ok();
     let row = Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace());

@@ -111,7 +111,7 @@ impl Secrets {
                     "{source} is not UTF-8; save it as UTF-8, not as UTF-16 or ANSI"
                 )));
             }
-            Err(error) => return Err(ConfigError::new(format!("{source}: {error}"))),
+            Err(error) => return Err(ConfigError::caused_by(source, error)),
         };
         let label = path.file_name().unwrap_or_default().to_string_lossy();
         Ok(Self::from_list(lines::parse(&text, &source)?)?.labelled(&label))
