@@ -255,17 +255,17 @@ async fn requests_without_a_body_or_a_tenant_count_against_the_budget() {
     let slow_lookup = verify::Tenants::lookup(|_| std::future::pending());
     for tenants in [secrets().into(), slow_lookup] {
         let builder = Webhook::builder(Provider::github(), tenants).all_events();
-        let app = App::new(builder.limits(Limits::new().memory(16 << 20)));
+        let app = App::new(builder.limits(Limits::new().max_size(1 << 20).memory(32 << 20)));
         let open = |_| tokio::spawn(answer(app.service.clone(), sized(20).map(|_| stalling(""))));
         let requests: Vec<_> = (0..5000).map(open).collect();
         sleep(ms(1)).await;
 
-        // The budget and its margin have room for 1,024 requests of 32 KiB.
+        // There is room for 35 MiB, or 1,120 requests of 32 KiB.
         let still_open = requests
             .iter()
             .filter(|request| !request.is_finished())
             .count();
-        assert!((1..=1024).contains(&still_open), "{still_open}");
+        assert!((1..=1120).contains(&still_open), "{still_open}");
     }
 }
 

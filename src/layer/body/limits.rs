@@ -37,10 +37,10 @@ impl Limits {
     /// Sets the memory for all requests together. The default is 256 MiB.
     ///
     /// When it runs short, uploads that have stalled are dropped to make room for the others.
-    /// Bodies under 256 KiB never wait behind larger ones.
+    /// Bodies that declare less than 256 KiB never wait behind other uploads.
     ///
-    /// A flood can exceed the budget by 16 MiB. One body at a time may always finish, so a budget
-    /// under six times [`max_size`](Self::max_size) can also be exceeded by that body.
+    /// One body at a time may always finish. So the real limit is at least half of this, plus the
+    /// largest form, plus 16 MiB.
     pub fn memory(mut self, bytes: usize) -> Self {
         self.memory = bytes;
         self

@@ -12,6 +12,7 @@
 //! ```
 
 mod budget;
+mod buffer;
 mod buffered;
 mod discard;
 mod layer;

@@ -8,6 +8,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 
 use super::budget::{Budget, Meter, Reservation};
+use super::buffer::Buffer;
 use super::limits::Limits;
 use crate::response::Refusal;
 
@@ -86,7 +87,7 @@ async fn read_frames(
     mut meter: Meter<'_>,
     mut inspect: impl FnMut(&[u8]),
 ) -> Result<(Bytes, Reservation), Refusal> {
-    let mut buffer = Buffer::default();
+    let mut buffer = Buffer::new(length.declared.unwrap_or(length.limit));
     while !body.is_end_stream() {
         let data = match meter.wait_for(body.frame()).await? {
             // Trailers carry no data.
@@ -99,7 +100,7 @@ async fn read_frames(
             return Err(Refusal::TOO_LARGE);
         }
         inspect(&data);
-        buffer.push(data, length);
+        buffer.push(data).map_err(|_| Refusal::NO_MEMORY)?;
 
         if body.is_end_stream()
             && let Some(reservation) = meter.admit_whole(buffer.len())
@@ -124,52 +125,4 @@ fn is_form(headers: &HeaderMap) -> bool {
 
 fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
-}
-
-/// Joins frames into contiguous bytes. A body of one frame is never copied.
-#[derive(Default)]
-struct Buffer {
-    only_frame: Bytes,
-    joined: Vec<u8>,
-}
-
-impl Buffer {
-    fn len(&self) -> usize {
-        self.only_frame.len() + self.joined.len()
-    }
-
-    fn push(&mut self, frame: Bytes, length: Length) {
-        if self.len() == 0 {
-            self.only_frame = frame;
-        } else if !frame.is_empty() {
-            self.reserve(self.len() + frame.len(), length);
-            let first_frame = std::mem::take(&mut self.only_frame);
-            self.joined.extend_from_slice(&first_frame);
-            self.joined.extend_from_slice(&frame);
-        }
-    }
-
-    /// Grows eightfold towards the declared length. That copies little, and still allocates only
-    /// in proportion to what has arrived.
-    fn reserve(&mut self, needed: usize, length: Length) {
-        if needed <= self.joined.capacity() {
-            return;
-        }
-        let mut capacity = match length.declared {
-            Some(declared) if needed <= declared => declared,
-            _ => length.limit,
-        };
-        while capacity / 8 >= needed {
-            capacity /= 8;
-        }
-        self.joined.reserve_exact(capacity - self.joined.len());
-    }
-
-    fn into_bytes(self) -> Bytes {
-        if self.joined.is_empty() {
-            self.only_frame
-        } else {
-            self.joined.into()
-        }
-    }
 }

@@ -17,7 +17,7 @@ const LARGEST_SERVER_BUFFER: usize = 512 << 10;
 
 /// An upload counts as small until it has sent this much, whatever it declares. So one that only
 /// trickles is never paused, and is seen to stall.
-const FIRST_BYTES: usize = 16 << 10;
+const FIRST_BYTES: usize = 4 << 10;
 
 /// An upload keeps pace if it would be whole within the time that GitHub waits.
 const PACE: Duration = Duration::from_secs(10);
@@ -53,14 +53,23 @@ impl Upload {
         }
     }
 
-    /// The memory that it holds, including the two frames that the server may read ahead.
+    /// All the memory that its request holds.
     pub(super) fn held(&self) -> usize {
-        let read_ahead = 2 * self.largest_frame.min(LARGEST_SERVER_BUFFER);
-        REQUEST_COST + self.header_bytes + self.received + read_ahead
+        REQUEST_COST + self.header_bytes + self.held_by_body()
     }
 
+    /// What it takes from the share of large bodies.
+    pub(super) fn held_as_large(&self) -> usize {
+        if self.is_large() {
+            self.held_by_body()
+        } else {
+            0
+        }
+    }
+
+    /// A body that declares no length may turn out to be large, so it counts as large.
     pub(super) fn is_large(&self) -> bool {
-        self.received >= FIRST_BYTES && self.size() >= LARGE
+        self.received >= FIRST_BYTES && (self.declared.is_none() || self.size() >= LARGE)
     }
 
     /// How much more it is expected to need. A declared length costs a forger nothing, so it is
@@ -82,12 +91,6 @@ impl Upload {
     /// How far it has fallen behind the pace. A pause is not its fault, and does not count.
     pub(super) fn lag(&self, now: Instant) -> Duration {
         self.paused_at.unwrap_or(now) - self.on_pace_at
-    }
-
-    /// An upload that holds little gets more time, since evicting it would free little.
-    pub(super) fn has_stalled(&self, patience: Duration, now: Instant) -> bool {
-        let factor = (LARGE / self.held()).max(1);
-        self.lag(now) > patience * factor as u32
     }
 
     pub(super) fn pause(&mut self, now: Instant) {
@@ -112,6 +115,11 @@ impl Upload {
             Some(paused_at) => self.earlier_pauses + (now - paused_at),
             None => Duration::ZERO,
         }
+    }
+
+    /// This includes the two frames that the server may read ahead.
+    fn held_by_body(&self) -> usize {
+        self.received + 2 * self.largest_frame.min(LARGEST_SERVER_BUFFER)
     }
 
     fn size(&self) -> usize {

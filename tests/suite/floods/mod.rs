@@ -106,6 +106,7 @@ fn random_mix(rng: &mut Rng) -> Vec<(usize, Client)> {
 /// dropped. Meanwhile every real delivery must be accepted in time, and memory must stay bounded.
 async fn survives(mix: &[(usize, Client)]) {
     let _turn = TURN.lock().await;
+    println!("{mix:?}");
     raise_own_descriptor_limit();
     let dir = scratch();
     let program = std::env::var("TEST_PROGRAM");
@@ -132,10 +133,7 @@ async fn survives(mix: &[(usize, Client)]) {
 
     let peak = peak_memory(server.pid());
     let slowest = times.iter().max().unwrap();
-    println!(
-        "peak {} MB, slowest {slowest:.1?}: {mix:?}",
-        peak / 1_000_000
-    );
+    println!("peak {} MB, slowest {slowest:.1?}", peak / 1_000_000);
     assert!(peak < 400_000_000, "{peak} bytes");
 }
 

@@ -22,7 +22,7 @@ use super::{Responder, STOP_TIMEOUT};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: u32 = 32 << 10;
 const HTTP1_BUFFER_BYTES: usize = 256 << 10;
-const HTTP2_STREAMS: u32 = 32;
+const HTTP2_STREAMS: u32 = 16;
 const HTTP2_STREAM_WINDOW: u32 = 64 << 10;
 
 /// How long an open connection may still begin a request after the server has begun to stop. One

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::activity::Activity;
 
 /// Each can carry many requests, so there is room for fewer. Only a proxy speaks HTTP/2 in clear.
-const MAX_HTTP2_CONNECTIONS: usize = 128;
+const MAX_HTTP2_CONNECTIONS: usize = 64;
 
 /// A connection is not closed for another until it has been silent this long, so a sender on a
 /// slow network keeps its place. New connections wait in the listener's backlog meanwhile.
