@@ -260,12 +260,12 @@ async fn requests_without_a_body_or_a_tenant_count_against_the_budget() {
         let requests: Vec<_> = (0..5000).map(open).collect();
         sleep(ms(1)).await;
 
-        // There is room for 35 MiB, or 1,120 requests of 32 KiB.
+        // There is room for 35 MiB, or 1,493 requests of 24 KiB.
         let still_open = requests
             .iter()
             .filter(|request| !request.is_finished())
             .count();
-        assert!((1..=1120).contains(&still_open), "{still_open}");
+        assert!((1..=1493).contains(&still_open), "{still_open}");
     }
 }
 
@@ -279,8 +279,11 @@ async fn a_body_stays_counted_until_its_handler_ends_though_the_sender_has_hung_
     let webhook = builder.dedupe("test", MemoryStore::new()).build().unwrap();
     let service = webhook.layer(handler);
 
-    let hung_up = tokio::time::timeout(ms(1000), answer(service.clone(), sized(1 << 20))).await;
-    assert!(hung_up.is_err());
+    // One fills the share of large bodies, and the other overflows it.
+    for _ in 0..2 {
+        let hung_up = tokio::time::timeout(ms(1000), answer(service.clone(), sized(1 << 20))).await;
+        assert!(hung_up.is_err());
+    }
     let refused = answer(service.clone(), sized(1 << 20)).await;
     assert!(
         refused.status == 503 && refused.text.contains("no memory"),

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 pub(super) const LARGE: usize = 256 << 10;
 
 /// What an open request costs besides its headers and body: its task, and the server's stream.
-const REQUEST_COST: usize = 32 << 10;
+const REQUEST_COST: usize = 24 << 10;
 
 /// hyper reads at most about this much at a time.
 const LARGEST_SERVER_BUFFER: usize = 512 << 10;

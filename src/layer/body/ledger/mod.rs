@@ -67,7 +67,7 @@ const LEAST_ROOM_FOR_SMALL: usize = 16 << 20;
 /// How long an upload may lag while others are paused: the longest at first, and less the longer
 /// they have waited. The shortest still lets a sender retransmit a lost packet.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
-const SHORTEST_PATIENCE: Duration = Duration::from_millis(250);
+const SHORTEST_PATIENCE: Duration = Duration::from_millis(220);
 
 /// An upload that lags by this much stops holding younger ones back.
 const TURN_LAPSES: Duration = Duration::from_millis(50);
@@ -83,7 +83,8 @@ impl Ledger {
             .saturating_add(LEAST_ROOM_FOR_SMALL);
         Self {
             total: 0,
-            total_limit: limits.memory.max(least_total),
+            // An eighth is left for what the allocator wastes.
+            total_limit: least_total.max(limits.memory / 8 * 7),
             complete: 0,
             complete_limit: limits.memory / 4 * 3,
             large: 0,

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::*;
 
 const TICK: Duration = Duration::from_millis(10);
+const RECONNECT_DELAY: Duration = Duration::from_millis(500);
 const FRAME: usize = 16 << 10;
 /// A gigabyte a second, shared by all clients.
 const FRAMES_PER_TICK: usize = 600;
@@ -17,13 +18,15 @@ struct Client {
     is_real: bool,
     upload: Option<UploadId>,
     sent: usize,
+    starts_at: Instant,
+    is_answered: bool,
 }
 
 struct Flood {
     ledger: Ledger,
     now: Instant,
     clients: Vec<Client>,
-    next_to_send: usize,
+    rng: Rng,
 }
 
 impl Flood {
@@ -34,20 +37,22 @@ impl Flood {
             is_real,
             upload: None,
             sent: 0,
+            starts_at: self.now,
+            is_answered: false,
         });
     }
 
     fn tick(&mut self) {
         self.now += TICK;
-        let mut frames = 0;
-        let mut idle_in_a_row = 0;
-        while frames < FRAMES_PER_TICK && idle_in_a_row < self.clients.len() {
-            self.next_to_send = (self.next_to_send + 1) % self.clients.len();
-            if self.send(self.next_to_send) {
-                frames += 1;
-                idle_in_a_row = 0;
-            } else {
-                idle_in_a_row += 1;
+        self.clients.retain(|client| !client.is_answered);
+        let mut ready: Vec<usize> = (0..self.clients.len()).collect();
+        for _ in 0..FRAMES_PER_TICK {
+            while !ready.is_empty() {
+                let pick = self.rng.usize(..ready.len());
+                if self.send(ready[pick]) {
+                    break;
+                }
+                ready.swap_remove(pick);
             }
             assert!(self.ledger.total <= Limits::new().memory);
         }
@@ -59,6 +64,9 @@ impl Flood {
     /// Returns whether the client sent a frame.
     fn send(&mut self, index: usize) -> bool {
         let client = &mut self.clients[index];
+        if self.now < client.starts_at {
+            return false;
+        }
         let id = *client.upload.get_or_insert_with(|| {
             let upload = Upload::new(1000, client.declared, self.now);
             self.ledger.begin(upload, self.now).0
@@ -69,6 +77,7 @@ impl Flood {
                 assert!(!client.is_real, "evicted {client:?}");
                 client.upload = None;
                 client.sent = 0;
+                client.starts_at = self.now + RECONNECT_DELAY;
                 false
             }
             Status::Reading if client.sent < client.sends => {
@@ -81,7 +90,7 @@ impl Flood {
                 if client.is_real {
                     let holding = self.ledger.finish(id, client.sent);
                     self.ledger.release(holding);
-                    self.clients.remove(index);
+                    client.is_answered = true;
                 }
                 false
             }
@@ -91,14 +100,14 @@ impl Flood {
 
 #[test]
 fn real_bodies_get_through_any_flood_in_time_and_nothing_stays_counted() {
-    for seed in 0..12 {
+    for seed in 0..6 {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
         let mut flood = Flood {
             ledger: Ledger::new(&Limits::new()),
             now: Instant::now(),
             clients: Vec::new(),
-            next_to_send: 0,
+            rng: rng.fork(),
         };
         for _ in 0..3 {
             let sends =

@@ -51,7 +51,7 @@ impl Activity {
         let body = RequestBody {
             inner: body,
             activity: self.clone(),
-            is_awaited: false,
+            unread_since: Some(state.last_progress),
             bytes_since_progress: 0,
         };
         (OpenRequest(self.clone()), body)
@@ -113,18 +113,28 @@ impl Drop for OpenRequest {
 pub struct RequestBody {
     inner: Incoming,
     activity: Arc<Activity>,
-    is_awaited: bool,
+    /// Since when it has been the server's turn to read. `None` while it waits for the peer.
+    unread_since: Option<Instant>,
     bytes_since_progress: usize,
 }
 
 impl RequestBody {
     fn set_awaited(&mut self, is_awaited: bool) {
-        match (self.is_awaited, is_awaited) {
-            (false, true) => self.activity.lock().awaited_bodies += 1,
-            (true, false) => self.activity.lock().awaited_bodies -= 1,
+        match self.unread_since {
+            Some(unread_since) if is_awaited => {
+                let now = Instant::now();
+                let mut state = self.activity.lock();
+                state.awaited_bodies += 1;
+                // The time for which the server did not read is not the peer's silence.
+                state.last_progress = now.min(state.last_progress + (now - unread_since));
+                self.unread_since = None;
+            }
+            None if !is_awaited => {
+                self.activity.lock().awaited_bodies -= 1;
+                self.unread_since = Some(Instant::now());
+            }
             _ => {}
         }
-        self.is_awaited = is_awaited;
     }
 
     fn count(&mut self, bytes: usize) {
