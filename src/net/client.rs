@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use super::tls::{self, Trust};
 use crate::body::Buffered;
-use crate::error::{BoxError, ConfigError, one_line};
+use crate::error::{BoxError, ConfigError};
 
 const PRODUCT: &str = concat!("tower-webhook/", env!("CARGO_PKG_VERSION"));
 
@@ -58,9 +58,8 @@ impl Client {
         builder.pool_timer(TokioTimer::new());
 
         let transport = if uri.scheme() == Some(&Scheme::HTTPS) {
-            let config = tls::client_config(Trust::SystemRoots).map_err(|error| {
-                ConfigError::new(format!("cannot use https: {}", one_line(&*error)))
-            })?;
+            let config = tls::client_config(Trust::SystemRoots)
+                .map_err(|error| ConfigError::caused_by("cannot use https", error))?;
             tcp.enforce_http(false);
             Transport::Tls(builder.build(HttpsConnector::from((tcp, config))))
         } else {

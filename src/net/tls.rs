@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::crypto;
-use crate::error::BoxError;
+use crate::error::{BoxError, ConfigError};
 
 /// Which server certificates a client accepts.
 #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
@@ -38,7 +38,7 @@ pub(crate) fn client_config(trust: Trust<'_>) -> Result<ClientConfig, BoxError> 
         Trust::RootsIn(path) => {
             let certificates = CertificateDer::pem_file_iter(path)
                 .and_then(Iterator::collect)
-                .map_err(|error| format!("cannot read the certificates in {path}: {error}"))?;
+                .map_err(|error| ConfigError::caused_by(format!("cannot read {path}"), error))?;
             builder.with_root_certificates(root_store(certificates)?)
         }
         Trust::AnyCertificate => builder

@@ -4,14 +4,13 @@
 //! variable or a secret manager, which quotes it, encodes it or changes its line breaks. So this
 //! looks for the PEM markers and ignores the layout, which a strict PEM parser would not.
 
-use std::fmt;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use rustls::SignatureScheme;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::Signer;
 
+use crate::error::ConfigError;
 use crate::net::crypto::{self, NoProvider};
 
 const BEGIN: &str = "-----BEGIN ";
@@ -26,7 +25,7 @@ pub(super) fn signer(key: &[u8]) -> Result<Box<dyn Signer>, KeyError> {
     let der = parse(key)?;
     let provider = crypto::provider().map_err(KeyError::NoProvider)?;
     let key = provider.key_provider.load_private_key(der);
-    key.map_err(|_| KeyError::Rejected)?
+    key.map_err(KeyError::Rejected)?
         .choose_scheme(&[SignatureScheme::RSA_PKCS1_SHA256])
         .ok_or(KeyError::NotRsa)
 }
@@ -44,32 +43,37 @@ pub(super) enum KeyError {
     Public,
     OpenSsh,
     NotRsa,
-    Rejected,
+    Rejected(rustls::Error),
     NoProvider(NoProvider),
 }
 
-impl fmt::Display for KeyError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let problem = match self {
-            Self::Empty => "is empty",
-            Self::NotUtf8 => "is not UTF-8 text; save the PEM file as UTF-8",
-            Self::Path => "looks like the path of a file; pass the file's contents instead",
-            Self::NotPem => {
+impl From<KeyError> for ConfigError {
+    fn from(error: KeyError) -> Self {
+        let problem = match error {
+            KeyError::Empty => "is empty",
+            KeyError::NotUtf8 => "is not UTF-8 text; save the PEM file as UTF-8",
+            KeyError::Path => "looks like the path of a file; pass the file's contents instead",
+            KeyError::NotPem => {
                 "is not in PEM format; use the .pem file from \"Private keys\" in the App's \
                  settings, not a client secret or a fingerprint"
             }
-            Self::Truncated => {
+            KeyError::Truncated => {
                 "is cut off before its END line; a value of several lines may need quotes"
             }
-            Self::Damaged => "is damaged: the text between BEGIN and END is not base64",
-            Self::Encrypted => "is encrypted; remove the passphrase with `openssl pkey`",
-            Self::Public => "is a public key or a certificate; signing needs the private key",
-            Self::OpenSsh => "is an SSH key; use the .pem file from the App's settings",
-            Self::NotRsa => "is not an RSA key, and GitHub accepts no other kind",
-            Self::Rejected => "is damaged, or is not an RSA key of at least 2048 bits",
-            Self::NoProvider(cause) => return write!(f, "cannot sign with the App's key: {cause}"),
+            KeyError::Damaged => "is damaged: the text between BEGIN and END is not base64",
+            KeyError::Encrypted => "is encrypted; remove the passphrase with `openssl pkey`",
+            KeyError::Public => "is a public key or a certificate; signing needs the private key",
+            KeyError::OpenSsh => "is an SSH key; use the .pem file from the App's settings",
+            KeyError::NotRsa => "is not an RSA key, and GitHub accepts no other kind",
+            KeyError::Rejected(source) => {
+                let context = "the App's key is damaged, or is not RSA with at least 2048 bits";
+                return ConfigError::caused_by(context, source);
+            }
+            KeyError::NoProvider(source) => {
+                return ConfigError::caused_by("cannot sign with the App's key", source);
+            }
         };
-        write!(f, "the App's key {problem}")
+        ConfigError::new(format!("the App's key {problem}"))
     }
 }
 

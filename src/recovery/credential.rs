@@ -51,8 +51,7 @@ impl Credential {
     /// Returns an error that names the cause if the key is not an unencrypted RSA private key, or
     /// if your application has no rustls crypto provider to sign with.
     pub fn app(id: &str, private_key: impl AsRef<[u8]>) -> Result<Self, ConfigError> {
-        let signer = app_key::signer(private_key.as_ref())
-            .map_err(|error| ConfigError::new(error.to_string()))?;
+        let signer = app_key::signer(private_key.as_ref())?;
         // In a JWT, an App id is a number and a client id is a string.
         let issuer = match id.parse::<u64>() {
             Ok(app_id) => Value::from(app_id),

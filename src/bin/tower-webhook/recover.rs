@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use tower_webhook::Inbox;
 use tower_webhook::recovery::{Credential, GitHubApi, HookId, Missed, Recovery, Report};
 
@@ -152,8 +152,7 @@ fn credential(args: &Args) -> Result<Credential> {
 }
 
 async fn sweep_and_print(recovery: &mut Recovery, is_dry_run: bool) -> Result<Report> {
-    // The message includes its causes, so printing the chain would repeat them.
-    let report = recovery.sweep().await.map_err(|error| anyhow!("{error}"))?;
+    let report = recovery.sweep().await?;
 
     let requested = if is_dry_run {
         "would request"

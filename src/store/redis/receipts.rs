@@ -35,6 +35,9 @@ pub struct RedisStore {
 impl RedisStore {
     /// Connects to a `redis://` or `rediss://` URL. For a cluster, give the URL of any node.
     ///
+    /// For `rediss://`, first install a default rustls crypto provider, with
+    /// `CryptoProvider::install_default`. This returns an error if there is none.
+    ///
     /// Logs a warning if the server is configured to evict keys.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
         let connection = Connection::open(url)
