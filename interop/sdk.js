@@ -1,5 +1,6 @@
 // @ts-check
-// `node sdk.js SDK sign|verify`: signs or verifies the request on standard input with that sender's own SDK.
+// `node sdk.js SDK sign|verify`: signs or verifies the request on standard input with that
+// sender's own SDK.
 import { readFileSync } from "node:fs";
 import { Webhooks } from "@octokit/webhooks";
 import { Webhook } from "standardwebhooks";

@@ -1,7 +1,8 @@
 //! Whatever bytes a store hands back, reading them gives a delivery or an error.
 #![no_main]
 
-use std::time::Duration;
+use std::hint::black_box;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -9,41 +10,58 @@ use tower_webhook::store::*;
 use tower_webhook::{Inbox, Secrets};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    // Besides the bytes as they are, a record whose lengths are right, so that its head and body get read.
-    let (head, body) = data.split_at(data.iter().position(|&byte| byte == b'\n').unwrap_or(0));
-    let length = body.len().min(14);
-    let framed = [
-        &[1][..],
-        &(head.len() as u32).to_le_bytes(),
-        &(length as u32).to_le_bytes(),
-        head,
-        &[(length as u8) << 4],
-        &body[..length],
-    ]
-    .concat();
-    let compressed_as_given = [
-        &[1, 42, 0, 0, 0, data.len() as u8, 0, 0, 0][..],
-        br#"["github","1","push",null,null,"a",1,1,[]]"#,
-        data,
-    ]
-    .concat();
-
-    for record in [data.to_vec(), framed, compressed_as_given] {
-        let inbox = Inbox::new("fuzz", OneRecord(record.into()))
-            .encrypt_with(&Secrets::new([b'k'; 32]).unwrap())
-            .unwrap();
-        let (summary, received_at) = (Summary::default(), std::time::UNIX_EPOCH);
-        let entry = Entry::new(1, Digest([0; 16]), summary, State::Dead, received_at);
-        if let Ok(Some(delivery)) = inbox.show(&entry).now_or_never().unwrap() {
-            std::hint::black_box((
-                delivery.repository(),
-                delivery.git_ref(),
-                delivery.received_at(),
-            ));
-        }
-    }
+    read(data.to_vec());
+    // Random bytes rarely get past the lengths, so these two records put them in the right places.
+    read(with_head_and_body(data));
+    read(with_compressed_body(data));
 });
 
+fn read(record: Vec<u8>) {
+    let key = Secrets::new([b'k'; 32]).unwrap();
+    let inbox = Inbox::new("fuzz", OneRecord(record.into()))
+        .encrypt_with(&key)
+        .unwrap();
+    let entry = Entry::new(
+        1,
+        Digest([0; 16]),
+        Summary::default(),
+        State::Dead,
+        UNIX_EPOCH,
+    );
+    if let Ok(Some(delivery)) = inbox.show(&entry).now_or_never().unwrap() {
+        black_box(delivery.repository());
+        black_box(delivery.git_ref());
+        black_box(delivery.received_at());
+    }
+}
+
+/// The first line is the head, and the start of the rest is the body.
+fn with_head_and_body(data: &[u8]) -> Vec<u8> {
+    // The most bytes that an LZ4 block can hold after a token of one byte.
+    const MAX_LITERALS: usize = 14;
+    let line_end = data.iter().position(|&byte| byte == b'\n').unwrap_or(0);
+    let (head, rest) = data.split_at(line_end);
+    let length = rest.len().min(MAX_LITERALS);
+    let token = (length as u8) << 4;
+    record(head, length, &[&[token], &rest[..length]].concat())
+}
+
+fn with_compressed_body(data: &[u8]) -> Vec<u8> {
+    const HEAD: &[u8] = br#"["github","1","push",null,null,"a",1,1,[]]"#;
+    record(HEAD, data.len() % 256, data)
+}
+
+fn record(head: &[u8], body_length: usize, compressed_body: &[u8]) -> Vec<u8> {
+    const PLAIN: u8 = 1;
+    let mut record = vec![PLAIN];
+    record.extend((head.len() as u32).to_le_bytes());
+    record.extend((body_length as u32).to_le_bytes());
+    record.extend(head);
+    record.extend(compressed_body);
+    record
+}
+
+/// A store that can only hand out this record.
 struct OneRecord(Bytes);
 
 macro_rules! only_payload {
@@ -58,7 +76,9 @@ macro_rules! only_payload {
                 unreachable!()
             }
 
-            $(async fn $name(&self, $(_: $argument),*) -> Result<$answer, StoreError> { unreachable!() })*
+            $(async fn $name(&self, $(_: $argument),*) -> Result<$answer, StoreError> {
+                unreachable!()
+            })*
         }
     };
 }

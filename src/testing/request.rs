@@ -131,7 +131,7 @@ impl TestDelivery {
     ///
     /// # Panics
     ///
-    /// Panics if a receiver would refuse the delivery as malformed. The message says what to change.
+    /// Panics if a receiver would refuse the delivery as malformed, and says what to change.
     #[track_caller]
     pub fn delivery(&self) -> Delivery {
         // Every sender accepts a secret of this form.

@@ -221,6 +221,8 @@ async fn verify_names_the_likely_cause_of_a_mismatch() {
         verify(COMPACT, &signature).await.fails_with(cause);
     }
 
+    verify("", &right).await.fails_with("the file is empty");
+
     let dir = scratch();
     let mut without_file = cli(dir.path(), "verify --signature x --file none");
     run(&mut without_file).await.fails_with("cannot read none");

@@ -135,11 +135,10 @@ fn doubt_about(line: &str, is_list: bool) -> Option<Doubt> {
 
     // A generated password can start or end with any punctuation, so on its own it passes.
     let may_be_password = !is_list && looks_random(line);
-    if let Some(rest) = strip_comment_mark(line) {
-        let is_commented_out = has_hex_key(rest) || rest.starts_with("whsec_");
-        if is_commented_out || !may_be_password {
-            return Some(Doubt::CommentMark);
-        }
+    if let Some(rest) = strip_comment_mark(line)
+        && (is_well_known_format(rest) || !may_be_password)
+    {
+        return Some(Doubt::CommentMark);
     }
     if is_marked_as_heading(line) && !may_be_password {
         return Some(Doubt::Heading);
@@ -257,10 +256,10 @@ fn is_assignment(line: &str) -> bool {
     // A generated password can start with a few letters and `=` by chance.
     const MIN_NAME_LENGTH: usize = 4;
 
-    let Some((name, _value)) = line.split_once('=').or_else(|| line.split_once(": ")) else {
+    let Some((name, value)) = line.split_once('=').or_else(|| line.split_once(": ")) else {
         return false;
     };
-    if name.starts_with("export ") {
+    if name.starts_with("export ") || is_well_known_format(value) {
         return true;
     }
     if name.starts_with("whsec_") || looks_random(name) || name.split_whitespace().count() > 2 {
@@ -271,6 +270,11 @@ fn is_assignment(line: &str) -> bool {
     let is_identifier = name.len() >= MIN_NAME_LENGTH
         && (is_spelled_with(u8::is_ascii_uppercase) || is_spelled_with(u8::is_ascii_lowercase));
     is_identifier || TELLING_WORDS.iter().any(|word| contains_word(name, word))
+}
+
+/// These formats have no `#` or `=` in front, so whatever precedes one is not part of the secret.
+fn is_well_known_format(text: &str) -> bool {
+    has_hex_key(text) || text.starts_with("whsec_")
 }
 
 /// Ignores case without copying `text`, which may be a secret.

@@ -183,6 +183,7 @@ fn why_malformed(signature: &str) -> &'static str {
 /// What to suspect when no guess has matched.
 fn likeliest_cause(body: &[u8]) -> &'static str {
     match as_text(body) {
+        Some("") => "the file is empty; capture the body again",
         None => {
             "the file is not UTF-8, so it was probably converted after it was signed (Windows \
              PowerShell writes UTF-16 or ANSI); capture the raw bytes"
