@@ -16,7 +16,7 @@ impl Inbox {
         self.store().stats(self.name(), true).await
     }
 
-    /// Returns a page of entries, oldest first. Use [`Filter::after`](Filter::after()) for the next.
+    /// Returns a page of entries, oldest first. [`Filter::after`](Filter::after()) gets the next.
     pub async fn list(&self, filter: &Filter) -> Result<Vec<Entry>, StoreError> {
         self.store().list(self.name(), filter).await
     }
@@ -76,8 +76,8 @@ impl Inbox {
 
     /// Sets the gauges for the backlog, the age of its oldest entry, and the dead letters.
     ///
-    /// Call it before each scrape, in a process that stays up when the workers are down. It gives up
-    /// after the [store timeout](Self::store_timeout).
+    /// Call it before each scrape, in a process that stays up when the workers are down. It gives
+    /// up after the [store timeout](Self::store_timeout).
     #[cfg(feature = "metrics")]
     pub async fn record_metrics(&self) -> Result<(), StoreError> {
         let stats = self.pending_stats().await?;

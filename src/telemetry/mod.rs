@@ -1,6 +1,6 @@
 //! The log lines and metrics of requests and attempts.
 //!
-//! Text from a delivery is always recorded as a field's value. It is never formatted into a message.
+//! Text from a delivery is always recorded as a field's value, never formatted into a message.
 
 /// Logs an event with a delivery's audit fields.
 ///

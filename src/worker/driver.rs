@@ -91,13 +91,15 @@ where
             let emptied = wait_until_empty(&self.inbox, self.config.poll_interval);
             let deadline = self.scheduler.next_deadline(now);
 
-            // Whatever has ended comes before a new claim, which can then be larger.
+            // The order matters for batching. Ended attempts come first, so that the next claim is
+            // larger. That claim is made before the store's calls are polled, so that it
+            // reaches the store together with the settlement of those attempts.
             tokio::select! {
                 biased;
                 _ = &mut shutdown, if !is_stopping => self.scheduler.stop(Instant::now()),
                 Some(report) = self.attempts.join_next() => self.on_reports(report)?,
-                Some(answer) = self.store_calls.next() => self.on_answer(answer)?,
                 services = ready, if capacity > 0 => self.on_ready(services)?,
+                Some(answer) = self.store_calls.next() => self.on_answer(answer)?,
                 // A drain has no need to wait for the service only to find the inbox empty.
                 result = emptied, if self.is_draining && is_idle => {
                     result?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::delivery::PayloadError;
 use crate::error::{BoxError, chain};
 
-/// A snooze spends no attempt, so without a pause it could keep a worker and its store busy for ever.
+/// A snooze spends no attempt, so without a pause it could keep a worker busy for ever.
 const SHORTEST_SNOOZE: Duration = Duration::from_millis(100);
 
 /// A handler's error that says what should happen next.

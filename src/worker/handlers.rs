@@ -118,7 +118,7 @@ impl Handlers {
     ///
     /// Outside [`provider`](Self::provider), it takes those of every sender.
     ///
-    /// The error type is fixed so that `|_| async { Ok(()) }` needs no annotation. To use a function
+    /// The error type is fixed so that `|_| async { Ok(()) }` needs no annotation. For a function
     /// with another error type, write `|delivery| async { Ok(function(delivery).await?) }`.
     pub fn otherwise<F>(mut self, handler: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Self
     where
