@@ -81,7 +81,10 @@ async fn metrics_are_on_their_own_address_with_bounded_labels_and_forgeries_do_n
         "serve --events push --metrics-addr 127.0.0.1:0 --max-attempts 1 --forward http://{nobody}/"
     );
     let mut command = cli(dir.path(), &arguments);
-    command.env("WEBHOOK_SECRET", format!("newer\n{SECRET}"));
+    command.env(
+        "WEBHOOK_SECRET",
+        format!("newer-4b8d2f6a0c-secret\n{SECRET}"),
+    );
     let mut server = Process::listening(&mut command).await;
     let metrics = server.address_of("/metrics").await;
 
