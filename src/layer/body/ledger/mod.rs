@@ -64,10 +64,8 @@ pub(super) struct Holding {
 /// However small the budget, this much is left for small uploads and open requests.
 const LEAST_ROOM_FOR_SMALL: usize = 16 << 20;
 
-/// How long an upload may lag while others are paused: the longest at first, and less the longer
-/// they have waited. The shortest still lets a sender retransmit a lost packet.
-const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
-const SHORTEST_PATIENCE: Duration = Duration::from_millis(220);
+/// An upload that lags by this much has had time to retransmit a lost packet.
+const STALLED: Duration = Duration::from_millis(250);
 
 /// An upload that lags by this much stops holding younger ones back.
 const TURN_LAPSES: Duration = Duration::from_millis(50);
@@ -209,9 +207,7 @@ impl Ledger {
         let Some(longest_wait) = paused.map(|upload| upload.time_paused(now)).max() else {
             return;
         };
-        let patience = LONGEST_PATIENCE
-            .saturating_sub(longest_wait)
-            .max(SHORTEST_PATIENCE);
+        let patience = patience(longest_wait);
         let wanted: usize = self
             .uploads
             .values()
@@ -280,7 +276,7 @@ impl Ledger {
             } else {
                 !upload.is_large()
             };
-            is_in_flood || upload.lag(now) > SHORTEST_PATIENCE
+            is_in_flood || upload.lag(now) > STALLED
         };
         // More than needed is freed, so that this is not repeated for each request.
         let target = self.total_limit - LEAST_ROOM_FOR_SMALL / 4;
@@ -320,6 +316,16 @@ impl Ledger {
         }
         selected.sort_unstable();
         selected.into_iter().map(|(_, id)| id).collect()
+    }
+}
+
+/// How long a large upload may lag while others are paused. The longer they have waited, the
+/// closer they are to being lost themselves.
+fn patience(longest_wait: Duration) -> Duration {
+    match longest_wait.as_secs() {
+        0 => STALLED * 4,
+        1..4 => STALLED,
+        4.. => STALLED / 2,
     }
 }
 
