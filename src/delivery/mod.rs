@@ -222,10 +222,6 @@ impl Delivery {
         extensions.get().cloned().ok_or(Refusal::NOT_VERIFIED)
     }
 
-    pub(crate) fn is(&self, pattern: &str) -> bool {
-        EventPattern::parse(pattern).is_ok_and(|pattern| pattern.matches(self))
-    }
-
     pub(crate) fn is_handshake(&self) -> bool {
         self.facts().description.handshake.is_some()
     }
