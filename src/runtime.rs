@@ -2,13 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 /// Hashing, scanning or compressing this much takes about a millisecond.
 const OFFLOAD_BYTES: usize = 2 << 20;
-
-/// Far enough to mean never, and near enough to add to an instant.
-const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// Runs `work` over `bytes` of input. If that would hold up other requests, it runs on the
 /// blocking pool.
@@ -30,9 +25,4 @@ pub(crate) async fn offload<T: Send + 'static>(
 /// How often to renew a lease. Two renewals in a row may fail before it runs out.
 pub(crate) fn renewal_period(lease: Duration) -> Duration {
     (lease / 3).max(Duration::from_millis(1))
-}
-
-/// Returns the instant `delay` from now. Unlike addition, it does not panic for `Duration::MAX`.
-pub(crate) fn after(delay: Duration) -> Instant {
-    Instant::now() + delay.min(NEVER)
 }

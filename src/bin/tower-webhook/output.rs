@@ -21,6 +21,7 @@ const QUEUE_LENGTH: usize = 8192;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
+#[derive(Debug)]
 pub struct Output {
     queue: SyncSender<Message>,
     dropped: Arc<AtomicU64>,
