@@ -1,4 +1,6 @@
-//! A receiver on plain hyper, with the layers stacked by hand: `WEBHOOK_SECRET=… cargo run --example hyper`.
+//! A receiver on plain hyper, with the layers stacked one by one.
+//!
+//! Run it with `WEBHOOK_SECRET=… cargo run --example hyper`.
 
 use std::convert::Infallible;
 
@@ -16,38 +18,39 @@ use tower_webhook::store::MemoryStore;
 use tower_webhook::verify::VerifyLayer;
 use tower_webhook::{BoxError, Delivery, Policy, Provider, Secrets};
 
+const DEFAULT_ADDR: &str = "127.0.0.1:3000";
+
 async fn handle(request: Request<Buffered>) -> Result<Response<String>, Infallible> {
     let delivery: &Delivery = request
         .extensions()
         .get()
-        .expect("verification is in front");
+        .expect("`VerifyLayer` adds the delivery to every request that it lets through");
     println!("{}: {}", delivery.id(), delivery.event());
     Ok(Response::new("handled\n".to_owned()))
 }
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
+    let secrets = Secrets::from_env("WEBHOOK_SECRET")?;
+    // Verification comes first, because the other layers act on the verified delivery.
+    // Deduplication comes last, so that only accepted deliveries take up room in the store.
     let service = ServiceBuilder::new()
-        .layer(VerifyLayer::new(
-            Provider::github(),
-            Secrets::from_env("WEBHOOK_SECRET")?,
-        )?)
+        .layer(VerifyLayer::new(Provider::github(), secrets)?)
         .layer(EventsLayer::new(["push"]))
         .layer(AuthorizeLayer::new(Policy::new().refs(["main"])))
         .layer(DedupeLayer::new("hyper-example", MemoryStore::new()))
         .service_fn(handle);
 
-    let listener =
-        TcpListener::bind(std::env::var("WEBHOOK_ADDR").unwrap_or("127.0.0.1:3000".into())).await?;
+    let addr = std::env::var("WEBHOOK_ADDR").unwrap_or_else(|_| DEFAULT_ADDR.to_owned());
+    let listener = TcpListener::bind(addr).await?;
     eprintln!("listening on http://{}/webhook", listener.local_addr()?);
+
     loop {
-        let (stream, service) = (
-            TokioIo::new(listener.accept().await?.0),
-            TowerToHyperService::new(service.clone()),
-        );
+        let (stream, _peer) = listener.accept().await?;
+        let service = TowerToHyperService::new(service.clone());
         tokio::spawn(async move {
             auto::Builder::new(TokioExecutor::new())
-                .serve_connection(stream, service)
+                .serve_connection(TokioIo::new(stream), service)
                 .await
         });
     }

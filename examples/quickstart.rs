@@ -1,6 +1,7 @@
 //! A receiver on axum: `cargo run --example quickstart`.
 //!
-//! It reads `WEBHOOK_SECRET` and `WEBHOOK_ADDR`. Without a secret it makes one and prints a request to try.
+//! It reads the secret from `WEBHOOK_SECRET` and the address to listen on from `WEBHOOK_ADDR`.
+//! If no secret is set, it generates one and prints a signed request for you to try.
 
 use std::net::SocketAddr;
 
@@ -11,6 +12,9 @@ use tower_webhook::store::MemoryStore;
 use tower_webhook::testing::TestDelivery;
 use tower_webhook::{BoxError, Delivery, PayloadError, Secrets, Webhook};
 
+const DEFAULT_ADDR: &str = "127.0.0.1:3000";
+
+/// The part of a push's payload that the handler needs.
 #[derive(serde::Deserialize)]
 struct Push {
     after: String,
@@ -18,11 +22,10 @@ struct Push {
 
 async fn handle(delivery: Delivery) -> Result<&'static str, PayloadError> {
     match delivery.event() {
-        "push" => println!(
-            "{}: pushed {:?}",
-            delivery.id(),
-            delivery.json::<Push>()?.after
-        ),
+        "push" => {
+            let push: Push = delivery.json()?;
+            println!("{}: pushed {:?}", delivery.id(), push.after);
+        }
         event => println!("{}: {event}", delivery.id()),
     }
     Ok("handled\n")
@@ -33,11 +36,12 @@ async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .init();
-    let is_trial = std::env::var_os("WEBHOOK_SECRET").is_none();
-    let secrets = if is_trial {
-        Secrets::new(Secrets::generate())?
-    } else {
+
+    let has_secret = std::env::var_os("WEBHOOK_SECRET").is_some();
+    let secrets = if has_secret {
         Secrets::from_env("WEBHOOK_SECRET")?
+    } else {
+        Secrets::new(Secrets::generate())?
     };
 
     let webhook = Webhook::github(secrets.clone())
@@ -46,23 +50,29 @@ async fn main() -> Result<(), BoxError> {
         .build()?;
     let app = Router::new().route("/webhook", post(handle).route_layer(webhook));
 
-    let listener =
-        TcpListener::bind(std::env::var("WEBHOOK_ADDR").unwrap_or("127.0.0.1:3000".into())).await?;
-    eprintln!("listening on http://{}/webhook", listener.local_addr()?);
-    if is_trial {
+    let addr = std::env::var("WEBHOOK_ADDR").unwrap_or_else(|_| DEFAULT_ADDR.to_owned());
+    let listener = TcpListener::bind(addr).await?;
+    let addr = listener.local_addr()?;
+    eprintln!("listening on http://{addr}/webhook");
+    if !has_secret {
         println!(
             "WEBHOOK_SECRET is not set, so this run has a throwaway secret. Try this, twice:\n"
         );
-        println!("{}\n", curl(listener.local_addr()?, &secrets)?);
+        println!("{}\n", curl_command(addr, &secrets)?);
     }
-    Ok(axum::serve(listener, app).await?)
+
+    axum::serve(listener, app).await?;
+    Ok(())
 }
 
-fn curl(addr: SocketAddr, secrets: &Secrets) -> Result<String, BoxError> {
+/// Returns a shell command that sends a signed push to `addr`.
+fn curl_command(addr: SocketAddr, secrets: &Secrets) -> Result<String, BoxError> {
     const PUSH: &str = r#"{"ref":"refs/heads/main","after":"4f2a9c1"}"#;
-    let mut line = format!("curl http://{addr}/webhook");
-    for (name, value) in TestDelivery::new("push", PUSH).signed(secrets).headers() {
-        line += &format!(" -H '{name}: {}'", value.to_str()?);
+
+    let request = TestDelivery::new("push", PUSH).signed(secrets);
+    let mut command = format!("curl http://{addr}/webhook");
+    for (name, value) in request.headers() {
+        command += &format!(" -H '{name}: {}'", value.to_str()?);
     }
-    Ok(format!("{line} -d '{PUSH}'"))
+    Ok(format!("{command} -d '{PUSH}'"))
 }

@@ -1,53 +1,37 @@
+//! Reading request bodies: their formats, the size limit, the deadline and the memory budget.
+
 use axum::routing::post;
+use axum::{Json, Router};
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tower_webhook::body::{BodyLimitLayer, Limits};
+use tower_webhook::verify::Tenants;
 
 use crate::support::*;
 
 const FORM: &str = "application/x-www-form-urlencoded";
-
-fn sized(size: usize) -> Request<Buffered> {
-    TestDelivery::new("custom", padded(size)).signed(&secrets())
-}
-
-/// In frames of 16 KiB that take turns with other tasks, without a declared length.
-fn chunked(request: Request<Buffered>) -> Request<impl http_body::Body<Data = Bytes> + Send> {
-    let frames = |bytes: Bytes| {
-        stream::iter(
-            bytes
-                .chunks(16 << 10)
-                .map(Bytes::copy_from_slice)
-                .collect::<Vec<_>>(),
-        )
-    };
-    request.map(|body| {
-        streamed(
-            frames(body.into_bytes())
-                .then(|frame| async { (tokio::task::yield_now().await, frame).1 }),
-        )
-    })
-}
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
 
 #[tokio::test]
-async fn an_emoji_split_at_every_offset_arrives_whole() {
-    let (app, payload) = (App::new(github()), r#"{"text":"a😀b"}"#.as_bytes());
-    for at in 0..=payload.len() {
-        let frames = [&[][..], &payload[..at], &[], &payload[at..], &[]].map(Bytes::from_static);
-        app.send(
-            TestDelivery::new("custom", payload)
-                .signed(&secrets())
-                .map(|_| streamed(stream::iter(frames))),
-        )
-        .await;
-        assert_eq!(app.seen.all()[at].payload(), payload);
+async fn an_emoji_split_at_any_offset_arrives_whole() {
+    let app = App::new(github());
+    let payload = r#"{"text":"a😀b"}"#.as_bytes();
+    for offset in 0..=payload.len() {
+        let (start, end) = payload.split_at(offset);
+        let frames = [&[], start, &[], end, &[]].map(Bytes::from_static);
+        let request = TestDelivery::new("custom", payload).signed(&secrets());
+        app.send(request.map(|_| streamed(stream::iter(frames))))
+            .await;
+        assert_eq!(app.seen.all()[offset].payload(), payload);
     }
 }
 
 #[tokio::test]
-async fn the_signed_bytes_decide_the_format_and_the_inner_service_gets_json() {
-    let payload =
-        json!({"comment": "a+b &payload={\"action\":\"deleted\"} 100% é \u{0}"}).to_string();
+async fn the_inner_service_gets_json_whatever_the_content_type_says() {
+    let comment = "a+b &payload={\"action\":\"deleted\"} 100% é \u{0}";
+    let payload = json!({"comment": comment}).to_string();
     let echo = service_fn(async |request: Request<Buffered>| {
         let (head, body) = request.into_parts();
         let body = body.into_bytes();
@@ -56,11 +40,12 @@ async fn the_signed_bytes_decide_the_format_and_the_inner_service_gets_json() {
         Ok::<_, BoxError>(Response::new(Buffered::from(body)))
     });
     let service = github().without_dedupe().build().unwrap().layer(echo);
-    for sent in [
-        TestDelivery::new("custom", payload.clone()),
-        TestDelivery::new("custom", payload.clone()).form(),
-    ] {
-        for media_type in [
+
+    let as_json = TestDelivery::new("custom", payload.clone());
+    let as_form = TestDelivery::new("custom", payload.clone()).form();
+    for sent in [as_json, as_form] {
+        let length = sent.delivery().raw_body().len();
+        for content_type in [
             "application/json; charset=UTF-8",
             "Application/JSON",
             FORM,
@@ -68,18 +53,15 @@ async fn the_signed_bytes_decide_the_format_and_the_inner_service_gets_json() {
         ] {
             let request = sent
                 .signed(&secrets())
-                .with("content-type", media_type)
-                .with(
-                    "content-length",
-                    sent.delivery().raw_body().len().to_string(),
-                );
+                .with("content-type", content_type)
+                .with("content-length", length.to_string());
             assert_eq!(answer(service.clone(), request).await.text, payload);
         }
     }
 }
 
 #[tokio::test]
-async fn a_signed_body_that_is_no_payload_is_malformed() {
+async fn a_signed_body_without_a_json_object_is_malformed() {
     let app = App::new(github());
     for body in [
         "",
@@ -92,279 +74,270 @@ async fn a_signed_body_that_is_no_payload_is_malformed() {
         "payload=%7B",
         "other=%7B%7D",
     ] {
-        app.refuses(
-            TestDelivery::new("push", body).signed(&secrets()),
-            400,
-            "not a JSON object",
-        )
-        .await;
+        let request = TestDelivery::new("push", body).signed(&secrets());
+        app.refuses(request, 400, "not a JSON object").await;
     }
 }
 
 #[tokio::test]
-async fn nothing_is_ever_decompressed() {
+async fn compressed_bodies_are_refused() {
     let app = App::new(github());
-    app.refuses(
-        sized(20)
-            .with("content-encoding", "gzip")
-            .map(|_| unreadable()),
-        415,
-        "Content-Encoding",
-    )
-    .await;
-    app.refuses(
-        sized(20)
-            .with("content-encoding", "identity")
-            .adding("content-encoding", "br"),
-        415,
-        "Content-Encoding",
-    )
-    .await;
-    assert_eq!(
-        app.send(sized(20).with("content-encoding", "Identity"))
-            .await
-            .status,
-        200
-    );
+
+    let gzip = small()
+        .with("content-encoding", "gzip")
+        .map(|_| unreadable());
+    app.refuses(gzip, 415, "Content-Encoding").await;
+
+    let identity_then_brotli = small()
+        .with("content-encoding", "identity")
+        .adding("content-encoding", "br");
+    app.refuses(identity_then_brotli, 415, "Content-Encoding")
+        .await;
+
+    let identity = small().with("content-encoding", "Identity");
+    assert_eq!(app.send(identity).await.status, 200);
 }
 
 #[tokio::test]
-async fn the_cap_counts_the_bytes_that_arrive() {
+async fn the_size_limit_counts_the_bytes_that_arrive() {
     let app = App::new(github().limits(Limits::new().max_size(100_000)));
     assert_eq!(app.send(sized(100_000)).await.status, 200);
     assert_eq!(app.send(chunked(sized(100_000))).await.status, 200);
     app.refuses(sized(100_001), 413, "size limit").await;
-    app.refuses(
-        chunked(sized(100_001)).with("content-length", "20"),
-        413,
-        "size limit",
-    )
-    .await;
-    app.refuses(
-        sized(20).map(|_| streamed(stream::repeat(Bytes::from_static(b"endless")))),
-        413,
-        "size limit",
-    )
-    .await;
-    app.refuses(
-        sized(20)
-            .with("content-length", u64::MAX.to_string())
-            .map(|_| unreadable()),
-        413,
-        "size limit",
-    )
-    .await;
 
-    assert_eq!(
-        app.send(sized(300_000).with("content-type", format!("{FORM}; charset=utf-8")))
-            .await
-            .status,
-        200
-    );
-    app.refuses(sized(300_001).with("content-type", FORM), 413, "size limit")
+    let understated = chunked(sized(100_001)).with("content-length", "20");
+    app.refuses(understated, 413, "size limit").await;
+
+    let endless = streamed(stream::repeat(Bytes::from_static(b"endless")));
+    app.refuses(small().map(|_| endless), 413, "size limit")
         .await;
 }
 
 #[tokio::test]
-async fn the_default_cap_is_25_mib_and_an_oversized_upload_is_not_invited() {
-    let addr =
-        serve(axum::Router::new().route_service("/webhook", App::new(github()).service)).await;
-    for (length, expected) in [(25 << 20, "HTTP/1.1 100"), ((25 << 20) + 1, "HTTP/1.1 413")] {
-        let mut stream = forged_head(
-            addr,
-            &format!("expect: 100-continue\r\ncontent-length: {length}"),
-        )
-        .await;
+async fn a_declared_length_over_the_limit_is_refused_without_reading_the_body() {
+    let app = App::new(github().limits(Limits::new().max_size(100_000)));
+    let request = small()
+        .with("content-length", u64::MAX.to_string())
+        .map(|_| unreadable());
+    app.refuses(request, 413, "size limit").await;
+}
+
+/// Percent-encoding can turn each byte of a payload into three.
+#[tokio::test]
+async fn a_form_may_be_three_times_the_size_limit() {
+    let app = App::new(github().limits(Limits::new().max_size(100_000)));
+
+    let at_limit = sized(300_000).with("content-type", format!("{FORM}; charset=utf-8"));
+    assert_eq!(app.send(at_limit).await.status, 200);
+
+    let over_limit = sized(300_001).with("content-type", FORM);
+    app.refuses(over_limit, 413, "size limit").await;
+}
+
+#[tokio::test]
+async fn by_default_100_continue_is_sent_for_up_to_25_mib() {
+    let app = App::new(github());
+    let addr = serve(Router::new().route_service("/webhook", app.service)).await;
+    for (length, expected) in [(25 * MIB, "HTTP/1.1 100"), (25 * MIB + 1, "HTTP/1.1 413")] {
+        let headers = format!("expect: 100-continue\r\ncontent-length: {length}");
+        let mut stream = forged_head(addr, &headers).await;
         assert_eq!(status_line(&mut stream).await, expected);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_deadline_is_for_the_whole_body_and_frees_its_memory() {
-    let app = App::new(github().limits(Limits::new().max_size(1 << 20).memory(1 << 20)));
+async fn a_trickling_upload_times_out_and_frees_its_memory() {
+    let app = App::new(github().limits(Limits::new().max_size(MIB).memory(MIB)));
     // If a refused upload kept its memory, the later ones would find none.
     for _ in 0..4 {
-        let trickle = stream::repeat(Bytes::from_static(b" "))
-            .then(|byte| async { (sleep(ms(1000)).await, byte).1 });
-        let (started, frames) = (
-            Instant::now(),
-            stream::iter([Bytes::from(vec![b' '; 300 << 10])]).chain(trickle),
-        );
-        app.refuses(sized(20).map(|_| streamed(frames)), 408, "in time")
-            .await;
+        let burst = stream::iter([Bytes::from(vec![b' '; 300 * KIB])]);
+        let trickle = stream::repeat(Bytes::from_static(b" ")).then(async |byte| {
+            sleep(Duration::from_secs(1)).await;
+            byte
+        });
+        let request = small().map(|_| streamed(burst.chain(trickle)));
+
+        let started = Instant::now();
+        app.refuses(request, 408, "in time").await;
         assert_eq!(started.elapsed().as_secs(), 30);
     }
 }
 
 #[tokio::test]
-async fn endless_empty_frames_meet_the_deadline_too() {
+async fn an_endless_stream_of_empty_frames_times_out() {
     let app = App::new(github().limits(Limits::new().deadline(ms(20))));
-    app.refuses(
-        sized(20).map(|_| streamed(stream::repeat(Bytes::new()))),
-        408,
-        "in time",
-    )
-    .await;
+    let request = small().map(|_| streamed(stream::repeat(Bytes::new())));
+    app.refuses(request, 408, "in time").await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn stalled_uploads_make_room_for_real_ones() {
-    let app = App::new(github().limits(Limits::new().max_size(1 << 20).memory(8 << 20)));
+    let app = App::new(github().limits(Limits::new().max_size(MIB).memory(8 * MIB)));
     let mut stalled = Vec::new();
-    for size in [[900 << 10; 20], [100 << 10; 20], [1000; 20]].concat() {
-        let request = sized(20).map(|_| stalling(vec![b' '; size]));
-        stalled.push(tokio::spawn(answer(app.service.clone(), request)));
+    for size in [900 * KIB, 100 * KIB, 1000] {
+        for _ in 0..20 {
+            let request = small().map(|_| stalling(vec![b' '; size]));
+            stalled.push(tokio::spawn(answer(app.service.clone(), request)));
+        }
     }
     sleep(ms(10)).await;
 
     let started = Instant::now();
-    assert_eq!(app.send(sized(20 << 10)).await.status, 200);
+    assert_eq!(app.send(sized(20 * KIB)).await.status, 200);
     assert_eq!(
         started.elapsed(),
         Duration::ZERO,
-        "a whole small body waited"
+        "a small body that had fully arrived had to wait"
     );
-    for size in [250 << 10, 900 << 10] {
+    for size in [250 * KIB, 900 * KIB] {
         assert_eq!(app.send(chunked(sized(size))).await.status, 200);
     }
     assert!(started.elapsed() < Duration::from_secs(10));
 
     let evicted = stalled.remove(0).await.unwrap();
-    assert!(
-        evicted.status == 408 && evicted.text.contains("stalled"),
-        "{evicted:?}"
-    );
+    assert_eq!(evicted.status, 408, "{evicted:?}");
+    assert!(evicted.text.contains("stalled"), "{evicted:?}");
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_sender_may_hesitate_while_memory_is_plentiful() {
+async fn an_upload_may_pause_while_memory_is_plentiful() {
     let app = App::new(github());
-    let request = sized(20 << 20).map(|body| {
+    let request = sized(20 * MIB).map(|body| {
         let bytes = body.into_bytes();
-        let halves = stream::iter([bytes.slice(..19 << 20), bytes.slice(19 << 20..)]);
-        streamed(halves.then(async |half| {
+        let frames = stream::iter([bytes.slice(..19 * MIB), bytes.slice(19 * MIB..)]);
+        streamed(frames.then(async |frame| {
             sleep(Duration::from_secs(9)).await;
-            half
+            frame
         }))
     });
     assert_eq!(app.send(request).await.status, 200);
 }
 
 #[tokio::test(start_paused = true)]
-async fn requests_without_a_body_or_a_tenant_count_against_the_budget() {
-    let slow_lookup = verify::Tenants::lookup(|_| std::future::pending());
-    for tenants in [secrets().into(), slow_lookup] {
+async fn requests_that_wait_for_a_body_or_a_tenant_count_against_the_budget() {
+    let endless_lookup = Tenants::lookup(|_| std::future::pending());
+    for tenants in [secrets().into(), endless_lookup] {
         let builder = Webhook::builder(Provider::github(), tenants).all_events();
-        let app = App::new(builder.limits(Limits::new().max_size(1 << 20).memory(32 << 20)));
-        let open = |_| tokio::spawn(answer(app.service.clone(), sized(20).map(|_| stalling(""))));
-        let requests: Vec<_> = (0..5000).map(open).collect();
+        let app = App::new(builder.limits(Limits::new().max_size(MIB).memory(32 * MIB)));
+        let mut requests = Vec::new();
+        for _ in 0..5000 {
+            let request = small().map(|_| stalling(""));
+            requests.push(tokio::spawn(answer(app.service.clone(), request)));
+        }
         sleep(ms(1)).await;
 
         // There is room for 35 MiB, or 1,493 requests of 24 KiB.
-        let still_open = requests
-            .iter()
-            .filter(|request| !request.is_finished())
-            .count();
+        requests.retain(|request| !request.is_finished());
+        let still_open = requests.len();
         assert!((1..=1493).contains(&still_open), "{still_open}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_body_stays_counted_until_its_handler_ends_though_the_sender_has_hung_up() {
+async fn a_body_counts_until_its_handler_ends_even_if_the_sender_hangs_up() {
     let handler = service_fn(async |_: Request<Buffered>| {
         sleep(Duration::from_secs(60)).await;
         Ok::<_, BoxError>(Response::new(String::new()))
     });
-    let builder = github().limits(Limits::new().max_size(1 << 20).memory(2 << 20));
+    let builder = github().limits(Limits::new().max_size(MIB).memory(2 * MIB));
     let webhook = builder.dedupe("test", MemoryStore::new()).build().unwrap();
     let service = webhook.layer(handler);
 
     // One fills the share of large bodies, and the other overflows it.
     for _ in 0..2 {
-        let hung_up = tokio::time::timeout(ms(1000), answer(service.clone(), sized(1 << 20))).await;
+        let hung_up = timeout(ms(1000), answer(service.clone(), sized(MIB))).await;
         assert!(hung_up.is_err());
     }
-    let refused = answer(service.clone(), sized(1 << 20)).await;
-    assert!(
-        refused.status == 503 && refused.text.contains("no memory"),
-        "{refused:?}"
-    );
+    let refused = answer(service.clone(), sized(MIB)).await;
+    assert_eq!(refused.status, 503, "{refused:?}");
+    assert!(refused.text.contains("no memory"), "{refused:?}");
 
     webhook.idle().await;
-    assert_eq!(answer(service, sized(1 << 20)).await.status, 200);
+    assert_eq!(answer(service, sized(MIB)).await.status, 200);
 }
 
 #[tokio::test]
 async fn a_sender_that_writes_before_it_reads_sees_its_refusal() {
-    let unknown = verify::Tenants::lookup(async |_| Ok(None));
-    let no_tenant = App::new(Webhook::builder(Provider::github(), unknown).all_events());
-    let small = App::new(github().limits(Limits::new().max_size(1000)));
-    let signed = sized(20 << 20);
-    for (app, request, expected) in [
-        (
-            App::new(github()),
-            signed.clone().without("x-hub-signature-256"),
-            "HTTP/1.1 401",
-        ),
-        (no_tenant, signed.clone(), "HTTP/1.1 401"),
-        (small, signed, "HTTP/1.1 413"),
+    let no_tenants = Tenants::lookup(async |_| Ok(None));
+    let without_tenants = Webhook::builder(Provider::github(), no_tenants).all_events();
+    let with_low_limit = github().limits(Limits::new().max_size(1000));
+    let signed = sized(20 * MIB);
+    let unsigned = signed.clone().without("x-hub-signature-256");
+    for (builder, request, expected) in [
+        (github(), unsigned, "HTTP/1.1 401"),
+        (without_tenants, signed.clone(), "HTTP/1.1 401"),
+        (with_low_limit, signed, "HTTP/1.1 413"),
     ] {
-        let addr = serve(axum::Router::new().route_service("/webhook", app.service)).await;
+        let app = App::new(builder);
+        let addr = serve(Router::new().route_service("/webhook", app.service)).await;
         assert_eq!(write_then_read(addr, request).await, expected);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn large_bodies_that_outgrow_the_budget_together_all_finish() {
-    let app = App::new(github().limits(Limits::new().max_size(1 << 20).memory(2 << 20)));
-    let answers =
-        futures_util::future::join_all((0..12).map(|_| app.send(chunked(sized(600 << 10))))).await;
-    assert!(
-        answers.iter().all(|answer| answer.status == 200),
-        "{answers:?}"
-    );
+async fn uploads_that_together_exceed_the_budget_all_finish() {
+    let app = App::new(github().limits(Limits::new().max_size(MIB).memory(2 * MIB)));
+    let uploads = (0..12).map(|_| app.send(chunked(sized(600 * KIB))));
+    for answer in join_all(uploads).await {
+        assert_eq!(answer.status, 200, "{answer:?}");
+    }
 }
 
 #[tokio::test]
-async fn axums_extractors_take_a_signed_3_mib_body() {
-    let webhook = github().without_dedupe().build().unwrap();
-    let app = axum::Router::new()
-        .route(
-            "/json",
-            post(async |axum::Json(value): axum::Json<Value>| {
-                value["pad"].as_str().unwrap().len().to_string()
-            }),
-        )
-        .route(
-            "/bytes",
-            post(async |bytes: Bytes| (bytes.len() - 10).to_string()),
-        )
-        .route_layer(webhook);
+async fn axum_extractors_accept_a_signed_body_over_their_default_limit() {
+    async fn padding_in_json(Json(payload): Json<Value>) -> String {
+        payload["pad"].as_str().unwrap().len().to_string()
+    }
+    async fn padding_in_bytes(body: Bytes) -> String {
+        (body.len() - PADDING_OVERHEAD).to_string()
+    }
+    let app = Router::new()
+        .route("/json", post(padding_in_json))
+        .route("/bytes", post(padding_in_bytes))
+        .route_layer(github().without_dedupe().build().unwrap());
+
+    let size = 3 * MIB;
     for path in ["/json", "/bytes"] {
-        let request = TestDelivery::new("custom", padded(3 << 20))
+        let request = TestDelivery::new("custom", padded(size))
             .to(path)
             .signed(&secrets());
-        assert_eq!(
-            answer(app.clone(), request).await.text,
-            ((3 << 20) - 10).to_string()
-        );
+        let answer = answer(app.clone(), request).await;
+        assert_eq!(answer.text, (size - PADDING_OVERHEAD).to_string());
     }
 }
 
 #[tokio::test]
 async fn the_body_layer_works_alone() {
-    let length = service_fn(async |request: Request<Buffered>| {
-        Ok::<_, BoxError>(Response::new(
-            request.into_body().into_bytes().len().to_string(),
-        ))
+    let report_length = service_fn(async |request: Request<Buffered>| {
+        let length = request.into_body().into_bytes().len();
+        Ok::<_, BoxError>(Response::new(length.to_string()))
     });
-    let service = BodyLimitLayer::new(Limits::new().max_size(50_000)).layer(length);
-    assert_eq!(
-        answer(service.clone(), chunked(sized(50_000))).await.text,
-        "50000"
-    );
-    assert_eq!(
-        answer(service, chunked(sized(50_001))).await.outcome,
-        Some(Outcome::TooLarge)
-    );
+    let service = BodyLimitLayer::new(Limits::new().max_size(50_000)).layer(report_length);
+
+    let at_limit = answer(service.clone(), chunked(sized(50_000))).await;
+    assert_eq!(at_limit.text, "50000");
+    let over_limit = answer(service, chunked(sized(50_001))).await;
+    assert_eq!(over_limit.outcome, Some(Outcome::TooLarge));
+}
+
+/// Returns a signed request with a new id and a body of `size` bytes.
+fn sized(size: usize) -> Request<Buffered> {
+    TestDelivery::new("custom", padded(size)).signed(&secrets())
+}
+
+/// Returns a signed request, for tests that change its headers or replace its body.
+fn small() -> Request<Buffered> {
+    sized(20)
+}
+
+/// Streams the body without a declared length, in frames between which other tasks can run.
+fn chunked(request: Request<Buffered>) -> Request<impl http_body::Body<Data = Bytes> + Send> {
+    request.map(|body| {
+        let bytes = body.into_bytes();
+        let frames: Vec<_> = bytes.chunks(16 * KIB).map(Bytes::copy_from_slice).collect();
+        streamed(stream::iter(frames).then(async |frame| {
+            tokio::task::yield_now().await;
+            frame
+        }))
+    })
 }

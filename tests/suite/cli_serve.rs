@@ -1,170 +1,160 @@
+//! What `tower-webhook serve` does with deliveries, and which arguments it accepts.
+
+use std::path::Path;
+
+use axum::Router;
+use axum::routing::post;
+use tokio::sync::Notify;
+
 use crate::support::*;
 
 #[tokio::test]
-async fn it_prints_one_line_for_each_allowed_first_delivery() {
+async fn each_allowed_delivery_is_printed_once() {
     let dir = scratch();
     for (store, accepted) in [
         ("--dedupe memory", 200),
         ("--dedupe sqlite:inline.db", 200),
         ("", 202),
     ] {
-        let mut server = Process::listening(
-            cli(
-                dir.path(),
-                &format!("serve {store} --events push,issues.opened"),
-            )
-            .env("WEBHOOK_REPOS", "Acme/App1, 2"),
-        )
-        .await;
-        let (http, h2) = (Http::new(), Http::version(2));
-        assert_eq!(
-            (
-                http.get(server.addr, "/healthz").await.status,
-                http.get(server.addr, "/webhook").await.status
-            ),
-            (200, 405)
-        );
+        let arguments = format!("serve {store} --events push,issues.opened");
+        let mut command = cli(dir.path(), &arguments);
+        command.env("WEBHOOK_REPOS", "Acme/App1, 2");
+        let mut server = Process::listening(&mut command).await;
+
+        let http1 = Http::version(1);
+        let http2 = Http::version(2);
         for (delivery, expected) in [
             (push(1), accepted),
             (push_to(2, 2).form(), accepted),
             (push_to(3, 3), 403),
             (event("fork", json!({})), 200),
         ] {
-            assert_eq!(h2.deliver(server.addr, &delivery).await.status, expected);
-            http.deliver(server.addr, &delivery).await;
+            assert_eq!(http2.deliver(server.addr, &delivery).await.status, expected);
+            // This copy must not be printed.
+            http1.deliver(server.addr, &delivery).await;
         }
         eventually(async || server.handled().len() == 2).await;
         server.terminate().await;
-        let first = json!({"id": "id-1", "event": "push", "action": null, "repository": "acme/app1", "bytes": push(1).delivery().payload().len()});
-        assert!(
-            server.handled().len() == 2 && json_lines(&server.stdout()).contains(&first),
-            "{}",
-            server.stdout()
-        );
+
+        let first_line = json!({
+            "id": "id-1",
+            "event": "push",
+            "action": null,
+            "repository": "acme/app1",
+            "bytes": push(1).delivery().payload().len(),
+        });
+        let stdout = server.stdout();
+        assert_eq!(server.handled().len(), 2, "{stdout}");
+        assert!(json_lines(&stdout).contains(&first_line), "{stdout}");
     }
+    // Without a store argument, `serve` keeps an inbox in this file.
     assert!(dir.path().join("webhooks.db").exists());
 }
 
 #[tokio::test]
-async fn sigterm_lets_a_running_delivery_finish_even_when_its_sender_hung_up() {
-    for store in ["--dedupe", "--inbox"] {
-        let (dir, calls, release) = (
-            scratch(),
-            Seen::default(),
-            Arc::new(tokio::sync::Notify::new()),
-        );
-        let (seen, released, theirs) = (
-            calls.clone(),
-            release.clone(),
-            Secrets::new("theirs").unwrap(),
-        );
-        let slow = axum::routing::post(async move |delivery: Delivery| {
-            (seen.note(&delivery), released.notified().await).1
-        });
-        let destination = serve(
-            axum::Router::new().route(
-                "/",
-                slow.route_layer(
-                    Webhook::github(theirs)
-                        .all_events()
-                        .without_dedupe()
-                        .build()
-                        .unwrap(),
-                ),
-            ),
-        )
-        .await;
-        let start = async || {
-            Process::listening(
-                cli(
-                    dir.path(),
-                    &format!("serve {store} sqlite:x.db --forward http://{destination}/"),
-                )
-                .env("FORWARD_SECRET", "theirs"),
-            )
-            .await
-        };
+async fn get_is_allowed_for_the_health_check_but_not_for_the_webhook() {
+    let dir = scratch();
+    for store in ["--dedupe memory", "--dedupe sqlite:inline.db", ""] {
+        let server = start_serve(dir.path(), store).await;
+        let http = Http::new();
+        assert_eq!(http.get(server.addr, "/healthz").await.status, 200);
+        assert_eq!(http.get(server.addr, "/webhook").await.status, 405);
+    }
+}
 
-        let mut server = start().await;
+#[tokio::test]
+async fn sigterm_lets_a_running_delivery_finish_even_when_its_sender_hung_up() {
+    const FORWARD_SECRET: &str = "theirs";
+
+    for store in ["--dedupe", "--inbox"] {
+        // The destination holds each request until it is released.
+        let arrived = Seen::default();
+        let release = Arc::new(Notify::new());
+        let hold = post({
+            let arrived = arrived.clone();
+            let release = release.clone();
+            async move |delivery: Delivery| {
+                arrived.note(&delivery);
+                release.notified().await;
+            }
+        });
+        let webhook = Webhook::github(Secrets::new(FORWARD_SECRET).unwrap())
+            .all_events()
+            .without_dedupe()
+            .build()
+            .unwrap();
+        let destination = serve(Router::new().route("/", hold.route_layer(webhook))).await;
+
+        let dir = scratch();
+        let arguments = format!("serve {store} sqlite:x.db --forward http://{destination}/");
+        let mut command = cli(dir.path(), &arguments);
+        command.env("FORWARD_SECRET", FORWARD_SECRET);
+        let mut server = Process::listening(&mut command).await;
+
         let addr = server.addr;
         let sender = tokio::spawn(async move { Http::new().deliver(addr, &push(1)).await });
-        eventually(async || calls.count() == 1).await;
+        eventually(async || arrived.count() == 1).await;
         sender.abort();
-        tokio::join!(server.terminate(), async {
-            (sleep(ms(300)).await, release.notify_one())
-        });
-        let server = start().await;
-        assert!(
-            Http::new()
-                .deliver(server.addr, &push(1))
-                .await
-                .text
-                .starts_with("duplicate"),
-            "{store}"
-        );
+        let release_during_shutdown = async {
+            sleep(ms(300)).await;
+            release.notify_one();
+        };
+        tokio::join!(server.terminate(), release_during_shutdown);
+
+        let restarted = Process::listening(&mut command).await;
+        let again = Http::new().deliver(restarted.addr, &push(1)).await;
+        assert!(again.text.starts_with("duplicate"), "{store}: {again:?}");
     }
 }
 
 #[tokio::test]
 async fn one_process_serves_several_senders_into_one_inbox() {
     let dir = scratch();
-    let server = Process::listening(
-        cli(dir.path(), "serve --provider github,stripe")
-            .env("WEBHOOK_SECRET_GITHUB", "g")
-            .env("WEBHOOK_SECRET_STRIPE", "s"),
-    )
-    .await;
-    let send = async |arguments: &str, secret: &str| {
-        run(cli(
-            dir.path(),
-            &format!("send http://{}/webhook{arguments}", server.addr),
-        )
-        .env("WEBHOOK_SECRET", secret))
-        .await
+    let mut command = cli(dir.path(), "serve --provider github,stripe");
+    command.env("WEBHOOK_SECRET_GITHUB", "g");
+    command.env("WEBHOOK_SECRET_STRIPE", "s");
+    let server = Process::listening(&mut command).await;
+    let send = async |path: &str, flags: &str, secret: &str| {
+        let arguments = format!("send http://{}/webhook/{path} {flags}", server.addr);
+        run(cli(dir.path(), &arguments).env("WEBHOOK_SECRET", secret)).await
     };
-    send("/github --event push --id a", "g").await.ok();
-    send("/stripe --provider stripe --event invoice.paid --id b", "s")
-        .await
-        .ok();
-    send("/stripe --provider stripe --event invoice.paid", "g")
-        .await
-        .fails_with("401");
+
+    let invoice = "--provider stripe --event invoice.paid";
+    send("github", "--event push --id a", "g").await.ok();
+    send("stripe", &format!("{invoice} --id b"), "s").await.ok();
+    // One sender's secret is not valid on the other's path.
+    send("stripe", invoice, "g").await.fails_with("401");
+
     eventually(async || server.handled().len() == 2).await;
+    let stdout = server.stdout();
     assert!(
-        server
-            .stdout()
-            .contains(r#""id":"b","event":"invoice.paid""#)
+        stdout.contains(r#""id":"b","event":"invoice.paid""#),
+        "{stdout}"
     );
 }
 
 #[tokio::test]
-async fn the_guards_have_flags() {
-    let (dir, http) = (scratch(), Http::new());
-    let server = Process::listening(&mut cli(
-        dir.path(),
-        "serve --dedupe memory --allow-from 192.0.2.0/24 --trust-proxy 127.0.0.1 --rate-limit 1/1h",
-    ))
-    .await;
+async fn flags_set_the_source_allowlist_and_the_rate_limit() {
+    let dir = scratch();
+    let flags =
+        "--dedupe memory --allow-from 192.0.2.0/24 --trust-proxy 127.0.0.1 --rate-limit 1/1h";
+    let server = start_serve(dir.path(), flags).await;
+    let http = Http::new();
+
     assert_eq!(http.deliver(server.addr, &push(0)).await.status, 403);
     for (number, expected) in [(1, 200), (2, 429)] {
-        assert_eq!(
-            http.try_send(
-                server.addr,
-                push(number)
-                    .signed(&secrets())
-                    .with("x-forwarded-for", "192.0.2.1")
-            )
-            .await
-            .unwrap()
-            .status,
-            expected
-        );
+        let request = push(number)
+            .signed(&secrets())
+            .with("x-forwarded-for", "192.0.2.1");
+        let answer = http.try_send(server.addr, request).await.unwrap();
+        assert_eq!(answer.status, expected);
     }
 }
 
 #[tokio::test]
-async fn what_cannot_work_is_refused_with_a_one_line_cause() {
-    let (dir, (_socket, nobody)) = (scratch(), refusing_port());
+async fn unusable_settings_fail_with_one_line_that_shows_no_password() {
+    let dir = scratch();
+    let (_socket, closed_port) = refusing_port();
     for (arguments, cause) in [
         ("--secret-file none", "secret file none"),
         ("--forward nonsense", "bad --forward"),
@@ -178,62 +168,58 @@ async fn what_cannot_work_is_refused_with_a_one_line_cause() {
         ("--provider stripe --repos acme/app", "names no repository"),
         ("--addr nonsense", "cannot listen"),
         (
-            &format!("--inbox postgres://user:hunter2@{nobody}/db"),
+            &format!("--inbox postgres://user:hunter2@{closed_port}/db"),
             "--name is required",
         ),
         (
-            &format!("--name x --inbox postgres://user:hunter2@{nobody}/db"),
+            &format!("--name x --inbox postgres://user:hunter2@{closed_port}/db"),
             "refused",
         ),
         (
-            &format!("--name x --dedupe redis://user:hunter2@{nobody}"),
+            &format!("--name x --dedupe redis://user:hunter2@{closed_port}"),
             "refused",
         ),
     ] {
-        assert!(
-            !run(&mut cli(dir.path(), &format!("serve {arguments}")))
-                .await
-                .fails_with(cause)
-                .stderr
-                .contains("hunter2")
-        );
+        let finished = run(&mut cli(dir.path(), &format!("serve {arguments}"))).await;
+        let stderr = finished.fails_with(cause).stderr;
+        assert!(!stderr.contains("hunter2"), "{stderr}");
     }
+}
+
+#[tokio::test]
+async fn a_blank_or_missing_secret_is_an_error() {
+    let dir = scratch();
     for secret in ["", "  ", "good,"] {
-        run(cli(dir.path(), "serve").env("WEBHOOK_SECRET", secret))
-            .await
-            .fails_with("blank");
+        let finished = run(cli(dir.path(), "serve").env("WEBHOOK_SECRET", secret)).await;
+        finished.fails_with("blank");
     }
-    run(cli(dir.path(), "serve").env_remove("WEBHOOK_SECRET"))
-        .await
-        .fails_with("no secret");
+    let finished = run(cli(dir.path(), "serve").env_remove("WEBHOOK_SECRET")).await;
+    finished.fails_with("no secret");
+}
+
+#[tokio::test]
+async fn conflicting_or_invalid_flags_are_usage_errors() {
+    let dir = scratch();
     for arguments in [
         "--dedupe memory --inbox sqlite:x",
         "--dedupe memory --max-attempts 3",
         "--lease 0s",
         "--secret x",
     ] {
-        assert_eq!(
-            run(&mut cli(dir.path(), &format!("serve {arguments}")))
-                .await
-                .code,
-            2,
-            "{arguments}"
-        );
+        let finished = run(&mut cli(dir.path(), &format!("serve {arguments}"))).await;
+        assert_eq!(finished.code, 2, "{arguments}");
     }
 }
 
 #[tokio::test]
 async fn pending_forwards_survive_a_restart_without_forward() {
-    let (dir, http, arrived) = (scratch(), Http::new(), Seen::default());
-    let (_socket, down) = refusing_port();
-    let start =
-        async |arguments: String| Process::listening(&mut cli(dir.path(), &arguments)).await;
+    let dir = scratch();
+    let http = Http::new();
+    let (_socket, closed_port) = refusing_port();
 
-    // Only the first is ever tried. The others wait behind it.
-    let mut server = start(format!(
-        "serve --order-by repository --forward http://{down}/"
-    ))
-    .await;
+    // The destination is down. Only the first delivery is tried, and the others wait behind it.
+    let flags = format!("--order-by repository --forward http://{closed_port}/");
+    let mut server = start_serve(dir.path(), &flags).await;
     for number in 1..=3 {
         assert_eq!(http.deliver(server.addr, &push(number)).await.status, 202);
     }
@@ -243,20 +229,20 @@ async fn pending_forwards_survive_a_restart_without_forward() {
         .await
         .ok();
 
-    let mut server = start("serve".to_owned()).await;
+    // Without `--forward`, only the new delivery is printed.
+    let mut server = start_serve(dir.path(), "").await;
     http.deliver(server.addr, &push_to(4, 2)).await;
     server.says("waits to be forwarded").await;
     eventually(async || !server.handled().is_empty()).await;
     server.terminate().await;
     assert_eq!(server.handled(), ["id-4"]);
 
-    let receiver = github()
-        .without_dedupe()
-        .build()
-        .unwrap()
-        .layer(arrived.clone());
-    let destination = serve(axum::Router::new().route_service("/", receiver)).await;
-    let _server = start(format!("serve --forward http://{destination}/")).await;
+    // With a working destination, the backlog arrives in order.
+    let arrived = Seen::default();
+    let webhook = github().without_dedupe().build().unwrap();
+    let receiver = webhook.layer(arrived.clone());
+    let destination = serve(Router::new().route_service("/", receiver)).await;
+    let _server = start_serve(dir.path(), &format!("--forward http://{destination}/")).await;
     eventually(async || arrived.count() == 3).await;
     assert_eq!(arrived.ids(), ["id-1", "id-2", "id-3"]);
 }
@@ -278,9 +264,14 @@ async fn a_delivery_that_another_handler_has_tried_is_not_printed() {
         .unwrap();
     inbox.accept(&push(2).delivery()).await.unwrap();
 
-    let mut server = Process::listening(&mut cli(dir.path(), "serve")).await;
+    let mut server = start_serve(dir.path(), "").await;
     server.says("belongs to another handler").await;
     server.terminate().await;
     assert_eq!(server.handled(), ["id-2"]);
     assert_eq!(count(&inbox, State::Failed).await, 1);
+}
+
+/// Starts `serve` in `dir` and waits until it listens.
+async fn start_serve(dir: &Path, flags: &str) -> Process {
+    Process::listening(&mut cli(dir, &format!("serve {flags}"))).await
 }

@@ -1,34 +1,33 @@
-//! The examples as processes, and Lambda's request type.
+//! The layers on axum, hyper and tonic, by way of the examples, and on AWS Lambda's request type.
 
-use base64::Engine;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tonic::transport::Endpoint;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::support::*;
 
 #[tokio::test]
-async fn quickstart_needs_no_set_up_and_its_curl_line_works() {
+async fn the_quickstart_runs_without_a_secret_and_prints_a_working_curl_command() {
     let dir = scratch();
-    let quickstart =
-        Process::listening(example(dir.path(), "quickstart").env_remove("WEBHOOK_SECRET")).await;
+    let mut command = example(dir.path(), "quickstart");
+    let quickstart = Process::listening(command.env_remove("WEBHOOK_SECRET")).await;
     eventually(async || quickstart.stdout().contains("curl ")).await;
-    let curl = quickstart
-        .stdout()
+    let stdout = quickstart.stdout();
+    let curl = stdout
         .lines()
         .find(|line| line.starts_with("curl "))
-        .unwrap()
-        .to_owned();
+        .unwrap();
+
     for expected in ["handled", "duplicate"] {
-        assert!(
-            run(std::process::Command::new("sh").args(["-c", &curl]))
-                .await
-                .ok()
-                .starts_with(expected)
-        );
+        let reply = run(Command::new("sh").args(["-c", curl])).await.ok();
+        assert!(reply.starts_with(expected), "{reply}");
     }
-    assert_eq!(
-        Http::new().deliver(quickstart.addr, &push(1)).await.status,
-        401
-    );
+    let with_other_secret = Http::new().deliver(quickstart.addr, &push(1)).await;
+    assert_eq!(with_other_secret.status, 401);
 }
 
 #[tokio::test]
@@ -37,79 +36,76 @@ async fn axum_hyper_and_tonic_serve_both_http_versions() {
         let dir = scratch();
         let server = Process::listening(&mut example(dir.path(), name)).await;
         for version in [1, 2] {
-            let (http, delivery) = (Http::version(version), push(version.into()).form());
-            assert_eq!(
-                http.try_send(server.addr, delivery.tampered(&secrets()))
-                    .await
-                    .unwrap()
-                    .status,
-                401,
-                "{name}"
-            );
-            assert_eq!(
-                http.deliver(server.addr, &delivery).await.text,
-                "handled\n",
-                "{name}"
-            );
-            assert!(
-                http.deliver(server.addr, &delivery)
-                    .await
-                    .text
-                    .starts_with("duplicate"),
-                "{name}"
-            );
-        }
-        if name == "tonic" {
-            let channel = tonic::transport::Endpoint::new(format!("http://{}", server.addr))
-                .unwrap()
-                .connect()
-                .await
-                .unwrap();
-            let health = HealthClient::new(channel)
-                .check(tonic_health::pb::HealthCheckRequest::default())
-                .await
-                .unwrap();
-            assert_eq!(
-                health.into_inner().status(),
-                tonic_health::pb::health_check_response::ServingStatus::Serving
-            );
+            let http = Http::version(version);
+            let delivery = push(version.into()).form();
+
+            let forged = http
+                .try_send(server.addr, delivery.tampered(&secrets()))
+                .await;
+            assert_eq!(forged.unwrap().status, 401, "{name}");
+            let first = http.deliver(server.addr, &delivery).await;
+            assert_eq!(first.text, "handled\n", "{name}");
+            let second = http.deliver(server.addr, &delivery).await;
+            assert!(second.text.starts_with("duplicate"), "{name}");
         }
     }
 }
 
 #[tokio::test]
-async fn lambda_requests_with_base64_bodies_verify() {
-    fn as_lambda_runs_it<
-        S: Service<lambda_http::Request, Response: lambda_http::IntoResponse, Future: Send>,
-    >(
-        service: S,
-    ) -> S {
-        service
-    }
+async fn tonic_serves_grpc_on_the_same_port_as_the_webhook() {
+    let dir = scratch();
+    let server = Process::listening(&mut example(dir.path(), "tonic")).await;
+    let endpoint = Endpoint::new(format!("http://{}", server.addr)).unwrap();
+    let mut client = HealthClient::new(endpoint.connect().await.unwrap());
+
+    let health = client.check(HealthCheckRequest::default()).await.unwrap();
+    assert_eq!(health.into_inner().status(), ServingStatus::Serving);
+}
+
+#[tokio::test]
+async fn lambda_requests_with_base64_bodies_are_verified() {
     let app = App::new(github());
-    for delivery in [
-        event("custom", json!({"text": "😀"})),
-        event("custom", json!({"text": "😀"})).form(),
-    ] {
-        let (head, body) = delivery.signed(&secrets()).into_parts();
-        let gateway_event = json!({
-            "version": "2.0", "routeKey": "$default", "rawPath": "/webhook", "rawQueryString": "",
-            "headers": Value::from_iter(head.headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap()))),
-            "requestContext": {"http": {"method": "POST", "path": "/webhook"}, "timeEpoch": 0},
-            "body": base64::engine::general_purpose::STANDARD.encode(body.into_bytes()), "isBase64Encoded": true,
-        });
-        let request = || lambda_http::request::from_str(&gateway_event.to_string()).unwrap();
-        assert_eq!(
-            answer(as_lambda_runs_it(app.service.clone()), request())
-                .await
-                .text,
-            "done"
-        );
-        // The receipt is complete by the reply, with no task left to finish it.
-        assert_eq!(app.send(request()).await.outcome, Some(Outcome::Duplicate));
-        assert_eq!(
-            app.seen.all().last().unwrap().json::<Value>().unwrap()["text"],
-            "😀"
-        );
+    assert_lambda_can_run(&app.service);
+
+    let as_json = event("custom", json!({"text": "😀"}));
+    let as_form = event("custom", json!({"text": "😀"})).form();
+    for delivery in [as_json, as_form] {
+        assert_eq!(app.send(lambda_request(&delivery)).await.text, "done");
+        // Lambda freezes the process after the reply, so the receipt must be complete by then.
+        let again = app.send(lambda_request(&delivery)).await;
+        assert_eq!(again.outcome, Some(Outcome::Duplicate));
+
+        let payload: Value = app.seen.all().last().unwrap().json().unwrap();
+        assert_eq!(payload["text"], "😀");
     }
+}
+
+/// Compiles only for a service that takes Lambda's requests and gives responses that it can send.
+fn assert_lambda_can_run<S>(_: &S)
+where
+    S: Service<lambda_http::Request>,
+    S::Response: lambda_http::IntoResponse,
+    S::Future: Send,
+{
+}
+
+/// Signs `delivery` and wraps it in an API Gateway event.
+fn lambda_request(delivery: &TestDelivery) -> lambda_http::Request {
+    let (head, body) = delivery.signed(&secrets()).into_parts();
+    let headers: Value = head
+        .headers
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.to_str().unwrap()))
+        .collect();
+    let gateway_event = json!({
+        "version": "2.0",
+        "routeKey": "$default",
+        "rawPath": "/webhook",
+        "rawQueryString": "",
+        "headers": headers,
+        "requestContext": {"http": {"method": "POST", "path": "/webhook"}, "timeEpoch": 0},
+        "body": BASE64_STANDARD.encode(body.into_bytes()),
+        "isBase64Encoded": true,
+    });
+    lambda_http::request::from_str(&gateway_event.to_string()).unwrap()
 }

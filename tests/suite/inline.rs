@@ -1,173 +1,113 @@
+//! Deduplication around a handler that runs while the sender waits.
+
+use std::future::{pending, poll_fn, ready};
+use std::task::Poll;
+
 use futures_util::future::join_all;
+use tokio::time::Instant;
+use tower::util::BoxCloneService;
+use tower_webhook::body::ResponseBody;
 use tower_webhook::dedupe::DedupeLayer;
 
 use crate::support::*;
 
-/// An inline receiver whose handler records its delivery and then does `act`.
-fn receiver<F>(
-    dedupe: DedupeLayer,
-    seen: &Seen,
-    act: impl Fn(Delivery) -> F + Clone + Send + 'static,
-) -> impl Service<
-    Request<Buffered>,
-    Response = Response<body::ResponseBody<String>>,
-    Error = &'static str,
-    Future: Send,
-> + Clone
-+ Send
-+ 'static
-where
-    F: Future<Output = Result<u16, &'static str>> + Send + 'static,
-{
-    let seen = seen.clone();
-    github()
-        .dedupe_with(dedupe)
-        .build()
-        .unwrap()
-        .layer(service_fn(move |request: Request<Buffered>| {
-            let delivery: &Delivery = request.extensions().get().unwrap();
-            seen.note(delivery);
-            let acting = act(delivery.clone());
-            async {
-                Ok(Response::builder()
-                    .status(acting.await?)
-                    .body(String::new())
-                    .unwrap())
-            }
-        }))
-}
-
-fn request() -> Request<Buffered> {
-    push(1).signed(&secrets())
-}
-
-fn taking(
-    time: Duration,
-) -> impl Fn(Delivery) -> futures_util::future::BoxFuture<'static, Result<u16, &'static str>> + Clone
-{
-    move |_| Box::pin(async move { Ok((sleep(time).await, 200).1) })
-}
+/// Three times the default lease.
+const THREE_LEASES: Duration = Duration::from_secs(90);
 
 #[tokio::test]
-async fn the_memory_store_conforms() {
+async fn the_memory_store_passes_the_conformance_suite() {
     testing::conformance::receipts(MemoryStore::new()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn of_64_concurrent_twins_one_runs() {
+async fn only_one_of_64_concurrent_copies_runs() {
     for round in 0..20 {
         let app = App::new(github());
-        // In odd rounds the twins share only their bytes.
-        let twin = |index| {
-            push(1)
-                .id(format!("id-{}", index * (round % 2)))
-                .signed(&secrets())
-        };
-        let answers =
-            join_all((0..64).map(|index| tokio::spawn(app.service.clone().oneshot(twin(index)))))
-                .await;
-        let outcomes: Vec<Outcome> = answers
-            .into_iter()
-            .map(|answer| *answer.unwrap().unwrap().extensions().get().unwrap())
-            .collect();
-        assert!(outcomes.iter().all(|outcome| matches!(
-            outcome,
-            Outcome::Processed | Outcome::InProgress | Outcome::Duplicate | Outcome::Replay
-        )));
+        let copies_share_an_id = round % 2 == 0;
+        let mut tasks = Vec::new();
+        for index in 0..64 {
+            let id = if copies_share_an_id { 0 } else { index };
+            let request = push(1).id(format!("id-{id}")).signed(&secrets());
+            tasks.push(tokio::spawn(app.service.clone().oneshot(request)));
+        }
+
+        for result in join_all(tasks).await {
+            let response = result.unwrap().unwrap();
+            let outcome: &Outcome = response.extensions().get().unwrap();
+            assert!(matches!(
+                outcome,
+                Outcome::Processed | Outcome::InProgress | Outcome::Duplicate | Outcome::Replay
+            ));
+        }
         assert_eq!(app.seen.count(), 1);
     }
 }
 
 #[tokio::test]
-async fn only_bytes_that_cannot_honestly_repeat_are_replays() {
-    let (toggle, dispatch) = (
-        event("issues", json!({"action": "labeled"})),
-        event("workflow_dispatch", json!({})),
-    );
-    for (guard, expected) in [
-        (ReplayGuard::default(), [1, 2, 2]),
-        (ReplayGuard::AllEvents, [1, 1, 1]),
-        (ReplayGuard::Off, [2, 2, 2]),
+async fn the_replay_guard_decides_whether_a_body_may_repeat_under_a_new_id() {
+    use Outcome::{Duplicate, Processed, Replay};
+
+    let unique = push(1);
+    let toggle = event("issues", json!({"action": "labeled"}));
+    let dispatch = event("workflow_dispatch", json!({}));
+    for (guard, delivery, under_new_id, runs) in [
+        (ReplayGuard::default(), &unique, Replay, 1),
+        (ReplayGuard::default(), &toggle, Processed, 2),
+        (ReplayGuard::default(), &dispatch, Processed, 2),
+        (ReplayGuard::AllEvents, &unique, Replay, 1),
+        (ReplayGuard::AllEvents, &toggle, Replay, 1),
+        (ReplayGuard::AllEvents, &dispatch, Replay, 1),
+        (ReplayGuard::Off, &unique, Processed, 2),
+        (ReplayGuard::Off, &toggle, Processed, 2),
+        (ReplayGuard::Off, &dispatch, Processed, 2),
     ] {
-        for (delivery, runs) in [push(1), toggle.clone(), dispatch.clone()]
-            .into_iter()
-            .zip(expected)
-        {
-            let seen = Seen::default();
-            let service = receiver(
-                DedupeLayer::new("test", MemoryStore::new()).replay_guard(guard),
-                &seen,
-                taking(ms(0)),
-            );
-            let mut outcomes = Vec::new();
-            for id in ["a", "a", "b"] {
-                outcomes.extend(
-                    answer(service.clone(), delivery.clone().id(id).signed(&secrets()))
-                        .await
-                        .outcome,
-                );
-            }
-            assert_eq!(
-                outcomes,
-                [
-                    Outcome::Processed,
-                    Outcome::Duplicate,
-                    if runs == 1 {
-                        Outcome::Replay
-                    } else {
-                        Outcome::Processed
-                    }
-                ]
-            );
-            assert_eq!(seen.count(), runs);
+        let seen = Seen::default();
+        let dedupe = dedupe_in(MemoryStore::new()).replay_guard(guard);
+        let service = quick_receiver(dedupe, &seen);
+        for (id, expected) in [("a", Processed), ("a", Duplicate), ("b", under_new_id)] {
+            let outcome = outcome(&service, delivery.clone().id(id)).await;
+            assert_eq!(outcome, expected, "{guard:?}");
         }
+        assert_eq!(seen.count(), runs);
     }
 }
 
 #[tokio::test]
-async fn two_hooks_collapse_but_two_apps_events_or_services_do_not() {
-    let (store, seen) = (MemoryStore::new(), Seen::default());
-    let send = async |name: &str, kind: &str, payload: Value| {
-        let service = receiver(DedupeLayer::new(name, store.clone()), &seen, taking(ms(0)));
-        answer(service, event(kind, payload).id("same").signed(&secrets()))
-            .await
-            .outcome
-            .unwrap()
-    };
-    assert_eq!(send("bot", "star", json!({})).await, Outcome::Processed);
-    assert_eq!(
-        send("bot", "star", json!({"organization": {"id": 1}})).await,
-        Outcome::Duplicate
-    );
-    assert_eq!(send("bot", "watch", json!({})).await, Outcome::Processed);
-    assert_eq!(send("other", "star", json!({})).await, Outcome::Processed);
-    for installation in [1, 2] {
-        assert_eq!(
-            send("bot", "star", json!({"installation": {"id": installation}})).await,
-            Outcome::Processed
-        );
+async fn an_id_is_shared_across_hooks_but_not_across_events_receivers_or_apps() {
+    use Outcome::{Duplicate, Processed};
+
+    let store = MemoryStore::new();
+    for (receiver_name, event_name, payload, expected) in [
+        ("bot", "star", json!({}), Processed),
+        ("bot", "star", json!({"organization": {"id": 1}}), Duplicate),
+        ("bot", "watch", json!({}), Processed),
+        ("other", "star", json!({}), Processed),
+        ("bot", "star", json!({"installation": {"id": 1}}), Processed),
+        ("bot", "star", json!({"installation": {"id": 2}}), Processed),
+    ] {
+        let case = format!("{receiver_name} {event_name} {payload}");
+        let dedupe = DedupeLayer::new(receiver_name, store.clone());
+        let service = quick_receiver(dedupe, &Seen::default());
+        let delivery = event(event_name, payload).id("same");
+        assert_eq!(outcome(&service, delivery).await, expected, "{case}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn whatever_did_not_answer_2xx_runs_again() {
+async fn a_delivery_runs_again_until_its_handler_answers_2xx() {
     let seen = Seen::default();
-    let service = receiver(
-        DedupeLayer::new("test", MemoryStore::new()),
-        &seen,
-        async |delivery: Delivery| match delivery.attempt() {
-            1 => Err("passed through"),
-            2 => Ok(422),
-            3 => Ok(500),
-            4 => panic!("on purpose"),
-            5 => std::future::pending().await,
-            _ => Ok(201),
-        },
-    );
-    assert_eq!(
-        service.clone().oneshot(request()).await.unwrap_err(),
-        "passed through"
-    );
+    let handler = async |delivery: Delivery| match delivery.attempt() {
+        1 => Err("passed through"),
+        2 => Ok(422),
+        3 => Ok(500),
+        4 => panic!("on purpose"),
+        5 => pending().await,
+        _ => Ok(201),
+    };
+    let service = receiver(dedupe_in(MemoryStore::new()), &seen, handler);
+
+    let error = service.clone().oneshot(request()).await.unwrap_err();
+    assert_eq!(error, "passed through");
     for (status, text) in [
         (422, ""),
         (500, ""),
@@ -177,210 +117,233 @@ async fn whatever_did_not_answer_2xx_runs_again() {
         (200, "duplicate"),
     ] {
         let answer = answer(service.clone(), request()).await;
-        assert!(
-            answer.status == status && answer.text.contains(text),
-            "{answer:?}"
-        );
+        assert_eq!(answer.status, status, "{answer:?}");
+        assert!(answer.text.contains(text), "{answer:?}");
     }
     assert_eq!(seen.count(), 6);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_handler_that_runs_three_times_its_lease_runs_once() {
+async fn a_handler_that_takes_three_times_its_lease_runs_once() {
     let seen = Seen::default();
-    let service = receiver(
-        DedupeLayer::new("test", MemoryStore::new()),
-        &seen,
-        taking(ms(90_000)),
-    );
-    let first = tokio::spawn(service.clone().oneshot(request()));
+    let service = slow_receiver(dedupe_in(MemoryStore::new()), &seen, THREE_LEASES);
+    let first = tokio::spawn(answer(service.clone(), request()));
+
     for _ in 0..8 {
-        sleep(ms(11_000)).await;
-        let twin = answer(service.clone(), request()).await;
-        assert!(
-            twin.status == 409 && twin.headers.contains_key("retry-after"),
-            "{twin:?}"
-        );
+        sleep(Duration::from_secs(11)).await;
+        let copy = answer(service.clone(), request()).await;
+        assert_eq!(copy.status, 409, "{copy:?}");
+        assert!(copy.headers.contains_key("retry-after"), "{copy:?}");
     }
-    assert_eq!(
-        (
-            first.await.unwrap().unwrap().status().as_u16(),
-            seen.count()
-        ),
-        (200, 1)
-    );
+    assert_eq!(first.await.unwrap().status, 200);
+    assert_eq!(seen.count(), 1);
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_cancels_no_handler_but_a_takeover_does() {
-    for is_taken_over in [false, true] {
-        let (store, seen) = (SpyStore::default(), Seen::default());
-        let first = tokio::spawn(answer(
-            receiver(
-                DedupeLayer::new("test", store.clone()),
-                &seen,
-                taking(ms(90_000)),
-            ),
-            request(),
-        ));
-        sleep(ms(1)).await;
-        store.is_down.store(true, SeqCst);
-        sleep(ms(45_000)).await;
-        if is_taken_over {
-            answer(
-                receiver(
-                    DedupeLayer::new("test", store.inner.clone()),
-                    &seen,
-                    taking(ms(0)),
-                ),
-                request(),
-            )
-            .await;
-        }
-        store.is_down.store(false, SeqCst);
-        let first = first.await.unwrap();
-        assert_eq!(
-            (first.status, first.text.contains("lost its lease")),
-            if is_taken_over {
-                (500, true)
-            } else {
-                (200, false)
-            }
-        );
-    }
+async fn a_store_outage_does_not_cancel_a_running_handler() {
+    let store = SpyStore::default();
+    let first = start_handler_and_let_its_lease_expire(&store).await;
+    store.is_down.store(false, SeqCst);
+
+    let first = first.await.unwrap();
+    assert_eq!(first.status, 200, "{first:?}");
+    assert!(!first.text.contains("lost its lease"), "{first:?}");
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_store_that_is_down_or_slow_never_fails_open() {
+async fn a_handler_is_cancelled_when_another_receiver_takes_over() {
+    let store = SpyStore::default();
+    let first = start_handler_and_let_its_lease_expire(&store).await;
+    // This receiver shares the receipts, but is not affected by the outage.
+    let other = quick_receiver(dedupe_in(store.inner.clone()), &Seen::default());
+    answer(other, request()).await;
+    store.is_down.store(false, SeqCst);
+
+    let first = first.await.unwrap();
+    assert_eq!(first.status, 500, "{first:?}");
+    assert!(first.text.contains("lost its lease"), "{first:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_handler_runs_while_the_store_is_down_or_hangs() {
     let app = App::new(github());
     for fault in [&app.store.is_down, &app.store.hangs] {
         fault.store(true, SeqCst);
-        let (started, answer) = (tokio::time::Instant::now(), app.send(request()).await);
-        assert!(
-            answer.status == 503
-                && answer.headers.contains_key("retry-after")
-                && !answer.text.contains("inner-error-text"),
-            "{answer:?}"
-        );
-        assert!(started.elapsed() <= ms(5000) && app.seen.count() == 0);
+        let started = Instant::now();
+        let answer = app.send(request()).await;
+
+        assert_eq!(answer.status, 503, "{answer:?}");
+        assert!(answer.headers.contains_key("retry-after"), "{answer:?}");
+        assert!(!answer.text.contains("inner-error-text"), "{answer:?}");
+        assert!(started.elapsed() <= Duration::from_secs(5));
+        assert_eq!(app.seen.count(), 0);
         fault.store(false, SeqCst);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_success_that_cannot_be_recorded_is_answered_logged_and_recorded_later() {
+async fn a_success_during_a_store_outage_is_answered_and_recorded_later() {
     capture_logs();
-    let (store, seen) = (SpyStore::default(), Seen::default());
+    let store = SpyStore::default();
     let is_down = store.is_down.clone();
-    let service = receiver(DedupeLayer::new("test", store.clone()), &seen, move |_| {
-        std::future::ready(Ok((is_down.store(true, SeqCst), 204).1))
+    let service = receiver(dedupe_in(store.clone()), &Seen::default(), move |_| {
+        is_down.store(true, SeqCst);
+        ready(Ok(204))
     });
     assert_eq!(answer(service.clone(), request()).await.status, 204);
     assert!(logs().contains("unrecorded"), "{}", logs());
+
     store.is_down.store(false, SeqCst);
-    sleep(ms(3000)).await;
-    assert_eq!(
-        answer(service, request()).await.outcome,
-        Some(Outcome::Duplicate)
-    );
+    sleep(Duration::from_secs(3)).await;
+    let again = answer(service, request()).await;
+    assert_eq!(again.outcome, Some(Outcome::Duplicate));
 }
 
 #[tokio::test]
-async fn a_future_dropped_at_any_await_leaves_no_receipt_stuck_or_falsely_completed() {
+async fn a_delivery_runs_exactly_once_wherever_its_first_request_is_dropped() {
     for polls in 0.. {
-        let (seen, finished, dedupe) = (
-            Seen::default(),
-            Arc::new(AtomicUsize::new(0)),
-            DedupeLayer::new("test", SpyStore::default()),
-        );
+        let seen = Seen::default();
+        let finished = Arc::new(AtomicUsize::new(0));
+        let dedupe = dedupe_in(SpyStore::default());
         let counter = finished.clone();
         let service = receiver(dedupe.clone(), &seen, move |_| {
             let counter = counter.clone();
             async move {
-                Ok((
-                    tokio::task::yield_now().await,
-                    counter.fetch_add(1, SeqCst),
-                    200,
-                )
-                    .2)
+                tokio::task::yield_now().await;
+                counter.fetch_add(1, SeqCst);
+                Ok(200)
             }
         });
-        let (mut future, mut is_done) = (Box::pin(service.clone().oneshot(request())), false);
-        for _ in 0..polls {
-            is_done = is_done
-                || std::future::poll_fn(|cx| future.as_mut().poll(cx).is_ready().into()).await;
-        }
-        drop(future);
+
+        let was_answered = poll_then_drop(service.clone().oneshot(request()), polls).await;
         dedupe.idle().await;
+        let expected_runs = if polls == 0 { 0 } else { 1 };
         assert_eq!(
             finished.load(SeqCst),
-            usize::from(polls > 0),
-            "the run did not outlive its request"
+            expected_runs,
+            "a run that has started must finish after its request is dropped"
         );
+
         assert_eq!(answer(service, request()).await.status, 200);
-        assert_eq!((seen.count(), finished.load(SeqCst)), (1, 1));
-        if is_done {
-            return assert!(polls > 4, "the store's await points were not reached");
+        assert_eq!(seen.count(), 1);
+        assert_eq!(finished.load(SeqCst), 1);
+        if was_answered {
+            assert!(polls > 4, "the store's await points were not reached");
+            break;
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_memory_store_evicts_the_oldest_completed_and_says_so() {
+async fn a_full_memory_store_evicts_only_completed_receipts_oldest_first() {
     capture_logs();
-    let (store, seen) = (MemoryStore::with_capacity(3), Seen::default());
-    let (slow, quick) = (
-        receiver(
-            DedupeLayer::new("test", store.clone()),
-            &seen,
-            taking(ms(9000)),
-        ),
-        receiver(DedupeLayer::new("test", store), &seen, taking(ms(0))),
-    );
-    let send = async |number| {
-        answer(quick.clone(), push(number).signed(&secrets()))
-            .await
-            .outcome
-            .unwrap()
+    let store = MemoryStore::with_capacity(3);
+    let seen = Seen::default();
+    let slow = slow_receiver(dedupe_in(store.clone()), &seen, Duration::from_secs(9));
+    let quick = quick_receiver(dedupe_in(store), &seen);
+    let start_slow = async |delivery: TestDelivery| {
+        tokio::spawn(slow.clone().oneshot(delivery.signed(&secrets())));
+        sleep(ms(1)).await;
     };
-    let start_slow = async |number| {
-        (
-            tokio::spawn(slow.clone().oneshot(push(number).signed(&secrets()))),
-            sleep(ms(1)).await,
-        )
-    };
-    start_slow(0).await;
+
+    // Push 0 is the oldest but is still running, so push 1 is evicted to make room for push 3.
+    start_slow(push(0)).await;
     for number in 1..=3 {
-        send(number).await;
+        outcome(&quick, push(number)).await;
     }
     assert!(logs().contains("evicts"), "{}", logs());
-    assert_eq!(
-        [send(0).await, send(2).await, send(3).await, send(1).await],
-        [
-            Outcome::InProgress,
-            Outcome::Duplicate,
-            Outcome::Duplicate,
-            Outcome::Processed
-        ]
-    );
+    assert_eq!(outcome(&quick, push(0)).await, Outcome::InProgress);
+    assert_eq!(outcome(&quick, push(2)).await, Outcome::Duplicate);
+    assert_eq!(outcome(&quick, push(3)).await, Outcome::Duplicate);
+    assert_eq!(outcome(&quick, push(1)).await, Outcome::Processed);
 
-    start_slow(4).await;
-    start_slow(5).await;
-    assert_eq!(
-        [send(6).await, send(0).await],
-        [Outcome::Unavailable, Outcome::InProgress]
-    );
+    // With three running, nothing can be evicted.
+    start_slow(push(4)).await;
+    start_slow(push(5)).await;
+    assert_eq!(outcome(&quick, push(6)).await, Outcome::Unavailable);
+    assert_eq!(outcome(&quick, push(0)).await, Outcome::InProgress);
 }
 
 #[tokio::test(start_paused = true)]
-async fn receipts_last_for_their_retention() {
+async fn receipts_expire_after_the_default_retention() {
+    let day = 24 * HOUR;
     let app = App::new(github());
-    for (days, expected) in [
-        (0, Outcome::Processed),
-        (29, Outcome::Duplicate),
-        (2, Outcome::Processed),
-    ] {
-        sleep(HOUR * 24 * days).await;
-        assert_eq!(app.outcome(&push(1)).await, expected);
+    assert_eq!(app.outcome(&push(1)).await, Outcome::Processed);
+    sleep(29 * day).await;
+    assert_eq!(app.outcome(&push(1)).await, Outcome::Duplicate);
+    sleep(2 * day).await;
+    assert_eq!(app.outcome(&push(1)).await, Outcome::Processed);
+}
+
+type Receiver = BoxCloneService<Request<Buffered>, Response<ResponseBody<String>>, &'static str>;
+
+/// Returns a receiver that records each delivery in `seen` and answers with `handler`'s status.
+fn receiver<H, F>(dedupe: DedupeLayer, seen: &Seen, handler: H) -> Receiver
+where
+    H: Fn(Delivery) -> F + Clone + Send + 'static,
+    F: Future<Output = Result<u16, &'static str>> + Send + 'static,
+{
+    let seen = seen.clone();
+    let inner = service_fn(move |request: Request<Buffered>| {
+        let delivery: &Delivery = request.extensions().get().unwrap();
+        seen.note(delivery);
+        let status = handler(delivery.clone());
+        async {
+            let response = Response::builder().status(status.await?);
+            Ok(response.body(String::new()).unwrap())
+        }
+    });
+    let webhook = github().dedupe_with(dedupe).build().unwrap();
+    BoxCloneService::new(webhook.layer(inner))
+}
+
+/// Returns a receiver whose handler answers 200 after `delay`.
+fn slow_receiver(dedupe: DedupeLayer, seen: &Seen, delay: Duration) -> Receiver {
+    receiver(dedupe, seen, move |_| async move {
+        sleep(delay).await;
+        Ok(200)
+    })
+}
+
+fn quick_receiver(dedupe: DedupeLayer, seen: &Seen) -> Receiver {
+    slow_receiver(dedupe, seen, Duration::ZERO)
+}
+
+fn dedupe_in(store: impl ReceiptStore + 'static) -> DedupeLayer {
+    DedupeLayer::new("test", store)
+}
+
+/// Returns the same signed delivery on every call.
+fn request() -> Request<Buffered> {
+    push(1).signed(&secrets())
+}
+
+async fn outcome(service: &Receiver, delivery: TestDelivery) -> Outcome {
+    let answer = answer(service.clone(), delivery.signed(&secrets())).await;
+    answer.outcome.unwrap()
+}
+
+/// Starts a slow handler, then takes `store` down until the lease has expired. The store is still
+/// down when this returns.
+async fn start_handler_and_let_its_lease_expire(
+    store: &SpyStore,
+) -> tokio::task::JoinHandle<Answer> {
+    let service = slow_receiver(dedupe_in(store.clone()), &Seen::default(), THREE_LEASES);
+    let task = tokio::spawn(answer(service, request()));
+    sleep(ms(1)).await;
+    store.is_down.store(true, SeqCst);
+    sleep(THREE_LEASES / 2).await;
+    task
+}
+
+/// Polls `future` at most `polls` times and drops it. Returns whether it had finished.
+async fn poll_then_drop(future: impl Future, polls: usize) -> bool {
+    let mut future = Box::pin(future);
+    for _ in 0..polls {
+        let poll = poll_fn(|cx| Poll::Ready(future.as_mut().poll(cx))).await;
+        if poll.is_ready() {
+            return true;
+        }
     }
+    false
 }

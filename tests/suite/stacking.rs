@@ -1,7 +1,12 @@
-//! The layers among other tower layers.
+//! The layers in combination with other tower layers and services.
 
+use std::future::ready;
+
+use axum::Router;
 use axum::routing::post;
+use http::HeaderMap;
 use http_body_util::BodyExt;
+use tokio::time::Instant;
 use tower_webhook::authorize::AuthorizeLayer;
 use tower_webhook::body::{BodyLimitLayer, Limits};
 use tower_webhook::dedupe::DedupeLayer;
@@ -10,131 +15,104 @@ use tower_webhook::verify::VerifyLayer;
 
 use crate::support::*;
 
-fn verification() -> VerifyLayer {
-    VerifyLayer::new(Provider::github(), secrets()).unwrap()
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_slow_upload_holds_no_permit_of_any_inner_layer() {
     let seen = Seen::default();
-    let limit = || {
+    let one_at_a_time = || {
         ServiceBuilder::new()
             .buffer::<Request<Buffered>>(1)
             .concurrency_limit(1)
     };
-    let by_hand = ServiceBuilder::new()
+    let separate_layers = ServiceBuilder::new()
         .layer(BodyLimitLayer::new(Limits::new()))
-        .layer(limit())
-        .layer(verification())
-        .layer(limit())
+        .layer(one_at_a_time())
+        .layer(verify_layer())
+        .layer(one_at_a_time())
         .layer(EventsLayer::all())
-        .layer(limit())
+        .layer(one_at_a_time())
         .layer(AuthorizeLayer::new(Policy::new()))
-        .layer(limit())
+        .layer(one_at_a_time())
         .layer(DedupeLayer::new("test", MemoryStore::new()))
-        .layer(limit())
+        .layer(one_at_a_time())
         .service(seen.clone());
-    let verified = verification().layer(limit().service(seen.clone()));
-    let built = github()
-        .dedupe("test", MemoryStore::new())
-        .build()
-        .unwrap()
-        .layer(limit().service(seen.clone()));
-
-    let slow = || push(0).signed(&secrets()).map(|_| stalling("{"));
-    let _uploads = (
-        tokio::spawn(by_hand.clone().oneshot(slow())),
-        tokio::spawn(verified.clone().oneshot(slow())),
-        tokio::spawn(built.clone().oneshot(slow())),
-    );
-    sleep(ms(1)).await;
-    let started = tokio::time::Instant::now();
-    for number in 1..=3 {
-        let request = || push(number).signed(&secrets());
-        tokio::join!(
-            answer(by_hand.clone(), request()),
-            answer(verified.clone(), request()),
-            answer(built.clone(), request())
-        );
-    }
-    assert_eq!((seen.count(), started.elapsed()), (9, Duration::ZERO));
-}
-
-#[tokio::test]
-async fn stages_and_the_extractor_fail_closed_without_verification() {
-    let (seen, request) = (Seen::default(), || push(1).signed(&secrets()));
-    let route = axum::Router::new().route("/webhook", post(async |_: Delivery| "ran"));
-    for answer in [
-        answer(EventsLayer::all().layer(seen.clone()), request()).await,
-        answer(
-            AuthorizeLayer::new(Policy::new()).layer(seen.clone()),
-            request(),
-        )
-        .await,
-        answer(
-            DedupeLayer::new("test", MemoryStore::new()).layer(seen.clone()),
-            request(),
-        )
-        .await,
-        answer(Inbox::new("test", MemoryInbox::new()), request()).await,
-        answer(route, request()).await,
-    ] {
-        assert_eq!(
-            (answer.status, answer.outcome),
-            (500, Some(Outcome::Misconfigured))
-        );
-    }
-}
-
-#[tokio::test]
-async fn one_layer_on_two_routes_has_one_state() {
+    let verify_only = verify_layer().layer(one_at_a_time().service(seen.clone()));
     let webhook = github().dedupe("test", MemoryStore::new()).build().unwrap();
-    let app = axum::Router::new()
+    let from_builder = webhook.layer(one_at_a_time().service(seen.clone()));
+
+    let stalled = || push(0).signed(&secrets()).map(|_| stalling("{"));
+    tokio::spawn(separate_layers.clone().oneshot(stalled()));
+    tokio::spawn(verify_only.clone().oneshot(stalled()));
+    tokio::spawn(from_builder.clone().oneshot(stalled()));
+    sleep(ms(1)).await;
+
+    // The paused clock only advances if a request has to wait.
+    let started = Instant::now();
+    for number in 1..=3 {
+        let request = push(number).signed(&secrets());
+        tokio::join!(
+            answer(separate_layers.clone(), request.clone()),
+            answer(verify_only.clone(), request.clone()),
+            answer(from_builder.clone(), request)
+        );
+    }
+    assert_eq!(seen.count(), 9);
+    assert_eq!(started.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test]
+async fn layers_the_inbox_and_the_extractor_refuse_unverified_requests() {
+    let events = EventsLayer::all().layer(Seen::default());
+    let authorize = AuthorizeLayer::new(Policy::new()).layer(Seen::default());
+    let dedupe = DedupeLayer::new("test", MemoryStore::new()).layer(Seen::default());
+    let inbox = Inbox::new("test", MemoryInbox::new());
+    let extractor = Router::new().route("/webhook", post(async |_: Delivery| "ran"));
+
+    let request = push(1).signed(&secrets());
+    for answer in [
+        answer(events, request.clone()).await,
+        answer(authorize, request.clone()).await,
+        answer(dedupe, request.clone()).await,
+        answer(inbox, request.clone()).await,
+        answer(extractor, request).await,
+    ] {
+        assert_eq!(answer.status, 500);
+        assert_eq!(answer.outcome, Some(Outcome::Misconfigured));
+    }
+}
+
+#[tokio::test]
+async fn routes_under_one_layer_share_its_receipts() {
+    let webhook = github().dedupe("test", MemoryStore::new()).build().unwrap();
+    let app = Router::new()
         .route("/a", post(async || {}))
         .route("/b", post(async || {}))
         .route_layer(webhook);
-    assert_eq!(
-        answer(app.clone(), push(1).to("/a").signed(&secrets()))
-            .await
-            .outcome,
-        Some(Outcome::Processed)
-    );
-    assert_eq!(
-        answer(app, push(1).to("/b").signed(&secrets()))
-            .await
-            .outcome,
-        Some(Outcome::Duplicate)
-    );
+    for (path, expected) in [("/a", Outcome::Processed), ("/b", Outcome::Duplicate)] {
+        let request = push(1).to(path).signed(&secrets());
+        assert_eq!(answer(app.clone(), request).await.outcome, Some(expected));
+    }
 }
 
 #[tokio::test]
-async fn trailers_pass_and_the_body_stays_unpin() {
-    let trailers = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
+async fn response_trailers_pass_through_and_the_body_stays_unpin() {
+    let mut trailers = HeaderMap::new();
+    trailers.insert("grpc-status", 0.into());
     let sent = trailers.clone();
     let inner = service_fn(move |_| {
-        std::future::ready(Ok::<_, BoxError>(Response::new(
-            "body"
-                .to_owned()
-                .with_trailers(std::future::ready(Some(Ok(sent.clone())))),
-        )))
+        let body = String::from("body").with_trailers(ready(Some(Ok(sent.clone()))));
+        ready(Ok::<_, BoxError>(Response::new(body)))
     });
-    let mut body = verification()
-        .layer(inner)
-        .oneshot(push(1).signed(&secrets()))
-        .await
-        .unwrap()
-        .into_body();
-    assert_eq!(
-        body.frame().await.unwrap().unwrap().into_data().unwrap(),
-        "body"
-    );
-    assert_eq!(
-        body.frame()
-            .await
-            .unwrap()
-            .unwrap()
-            .into_trailers()
-            .unwrap(),
-        trailers
-    );
+    let service = verify_layer().layer(inner);
+    let response = service.oneshot(push(1).signed(&secrets())).await.unwrap();
+
+    // `frame` only compiles for a body that is `Unpin`.
+    let mut body = response.into_body();
+    let first = body.frame().await.unwrap().unwrap();
+    assert_eq!(first.into_data().unwrap(), "body");
+    let second = body.frame().await.unwrap().unwrap();
+    assert_eq!(second.into_trailers().unwrap(), trailers);
+}
+
+fn verify_layer() -> VerifyLayer {
+    VerifyLayer::new(Provider::github(), secrets()).unwrap()
 }

@@ -1,15 +1,84 @@
 //! A receiver in this process that records what reaches its handler and its store.
 
 use std::convert::Infallible;
+use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, stream};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::{Body, Frame};
 use http_body_util::{BodyExt, StreamBody};
 
 use super::*;
 
-/// A handler that keeps the deliveries it gets, inline or in a worker.
+/// Returns a builder for a GitHub receiver that has the test secret and accepts all events.
+pub fn github() -> WebhookBuilder {
+    Webhook::github(secrets()).all_events()
+}
+
+/// A receiver with inline deduplication, whose handler and store can be inspected.
+#[derive(Clone)]
+pub struct App {
+    pub service: WebhookService<Seen>,
+    pub seen: Seen,
+    pub store: SpyStore,
+}
+
+impl App {
+    pub fn new(builder: WebhookBuilder) -> Self {
+        let seen = Seen::default();
+        let store = SpyStore::default();
+        let webhook = builder.dedupe("test", store.clone()).build().unwrap();
+        Self {
+            service: webhook.layer(seen.clone()),
+            seen,
+            store,
+        }
+    }
+
+    pub async fn send(&self, request: Request<impl Body<Data = Bytes> + Send + 'static>) -> Answer {
+        answer(self.service.clone(), request).await
+    }
+
+    /// Signs `delivery` with the test secret, sends it, and returns its outcome.
+    pub async fn outcome(&self, delivery: &TestDelivery) -> Outcome {
+        let answer = self.send(delivery.signed(&secrets())).await;
+        answer.outcome.unwrap()
+    }
+
+    /// Checks that `request` is answered with `status` and a text that contains `cause`, and that
+    /// it reaches neither the store nor the handler.
+    pub async fn refuses(
+        &self,
+        request: Request<impl Body<Data = Bytes> + Send + 'static>,
+        status: u16,
+        cause: &str,
+    ) {
+        const REFUSAL_HEADERS: [&str; 3] = ["content-type", "allow", "retry-after"];
+
+        let claims_before = self.store.claims.load(SeqCst);
+        let handled_before = self.seen.count();
+        let answer = self.send(request).await;
+
+        assert_eq!(answer.status, status, "expected {cause:?}: {answer:?}");
+        assert!(
+            answer.text.contains(cause),
+            "expected {cause:?}: {answer:?}"
+        );
+        let outcome = answer.outcome.unwrap();
+        assert!(answer.text.starts_with(outcome.name()), "{answer:?}");
+        for name in answer.headers.keys() {
+            assert!(
+                REFUSAL_HEADERS.contains(&name.as_str()),
+                "the refusal has an unexpected header: {answer:?}"
+            );
+        }
+        assert_eq!(self.store.claims.load(SeqCst), claims_before, "{answer:?}");
+        assert_eq!(self.seen.count(), handled_before, "{answer:?}");
+    }
+}
+
+/// Records the deliveries that it handles, either as an inline service or in a worker.
 #[derive(Clone, Default)]
 pub struct Seen(pub Arc<Mutex<Vec<Delivery>>>);
 
@@ -33,7 +102,7 @@ impl Seen {
         self.0.lock().unwrap().push(delivery.clone());
     }
 
-    /// Records each delivery, then runs `then`.
+    /// Returns handlers for a worker that record each delivery and then pass it to `then`.
     pub fn handlers<F>(&self, then: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Handlers
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
@@ -55,11 +124,8 @@ impl<B> Service<Request<B>> for Seen {
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response<String>, Infallible>>;
 
-    fn poll_ready(
-        &mut self,
-        _: &mut std::task::Context<'_>,
-    ) -> std::task::Poll<Result<(), Infallible>> {
-        Ok(()).into()
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
@@ -68,7 +134,7 @@ impl<B> Service<Request<B>> for Seen {
     }
 }
 
-/// A memory store that counts claims, answers only after a yield, and can be made to fail or hang.
+/// A memory store that counts claims and can be made to fail or hang.
 #[derive(Clone, Default)]
 pub struct SpyStore {
     pub inner: MemoryStore,
@@ -78,9 +144,11 @@ pub struct SpyStore {
 }
 
 impl SpyStore {
-    async fn around<T>(
+    /// Applies the faults that are switched on. It also yields before and after `operation`, as a
+    /// store across a network would, so that other tasks can run in between.
+    async fn with_faults<T>(
         &self,
-        step: impl Future<Output = Result<T, StoreError>>,
+        operation: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
         tokio::task::yield_now().await;
         if self.hangs.load(SeqCst) {
@@ -89,7 +157,7 @@ impl SpyStore {
         let result = if self.is_down.load(SeqCst) {
             Err(StoreError::new("inner-error-text"))
         } else {
-            step.await
+            operation.await
         };
         tokio::task::yield_now().await;
         result
@@ -100,110 +168,43 @@ impl SpyStore {
 impl ReceiptStore for SpyStore {
     async fn claim(&self, receipt: Receipt, terms: Terms) -> Result<Claim, StoreError> {
         self.claims.fetch_add(1, SeqCst);
-        self.around(self.inner.claim(receipt, terms)).await
+        self.with_faults(self.inner.claim(receipt, terms)).await
     }
 
     async fn renew(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
-        self.around(self.inner.renew(lease, terms)).await
+        self.with_faults(self.inner.renew(lease, terms)).await
     }
 
     async fn complete(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
-        self.around(self.inner.complete(lease, terms)).await
+        self.with_faults(self.inner.complete(lease, terms)).await
     }
 
     async fn fail(&self, lease: Lease) -> Result<bool, StoreError> {
-        self.around(self.inner.fail(lease)).await
+        self.with_faults(self.inner.fail(lease)).await
     }
 
     async fn is_completed(&self, key: Digest) -> Result<bool, StoreError> {
-        self.around(self.inner.is_completed(key)).await
+        self.with_faults(self.inner.is_completed(key)).await
     }
 }
 
-#[derive(Clone)]
-pub struct App {
-    pub service: WebhookService<Seen>,
-    pub seen: Seen,
-    pub store: SpyStore,
-}
-
-pub fn github() -> WebhookBuilder {
-    Webhook::github(secrets()).all_events()
-}
-
-impl App {
-    pub fn new(builder: WebhookBuilder) -> Self {
-        let (seen, store) = (Seen::default(), SpyStore::default());
-        Self {
-            service: builder
-                .dedupe("test", store.clone())
-                .build()
-                .unwrap()
-                .layer(seen.clone()),
-            seen,
-            store,
-        }
-    }
-
-    pub async fn send(&self, request: Request<impl Body<Data = Bytes> + Send + 'static>) -> Answer {
-        answer(self.service.clone(), request).await
-    }
-
-    pub async fn outcome(&self, delivery: &TestDelivery) -> Outcome {
-        self.send(delivery.signed(&secrets()))
-            .await
-            .outcome
-            .unwrap()
-    }
-
-    /// Sends a request that must be refused with this status and cause, before the store and the handler.
-    pub async fn refuses(
-        &self,
-        request: Request<impl Body<Data = Bytes> + Send + 'static>,
-        status: u16,
-        cause: &str,
-    ) {
-        let before = (self.store.claims.load(SeqCst), self.seen.count());
-        let answer = self.send(request).await;
-        assert!(
-            answer.status == status && answer.text.contains(cause),
-            "expected {status} {cause:?}, got {answer:?}"
-        );
-        assert!(
-            answer.text.starts_with(answer.outcome.unwrap().name()),
-            "{answer:?}"
-        );
-        let is_own = |name: &http::HeaderName| {
-            ["content-type", "allow", "retry-after"].contains(&name.as_str())
-        };
-        assert!(
-            answer.headers.keys().all(is_own),
-            "a request's header came back: {answer:?}"
-        );
-        assert_eq!(
-            (self.store.claims.load(SeqCst), self.seen.count()),
-            before,
-            "{answer:?}"
-        );
-    }
-}
-
+/// A response whose body has been read.
 #[derive(Debug)]
 pub struct Answer {
     pub status: u16,
     pub text: String,
     pub outcome: Option<Outcome>,
-    pub headers: http::HeaderMap,
+    pub headers: HeaderMap,
 }
 
 impl Answer {
     pub async fn of<B: Body>(response: Response<B>) -> Self {
         let (head, body) = response.into_parts();
-        let text = body
-            .collect()
-            .await
-            .map(|body| String::from_utf8_lossy(&body.to_bytes()).into_owned())
-            .unwrap_or_default();
+        let text = match body.collect().await {
+            Ok(body) => String::from_utf8_lossy(&body.to_bytes()).into_owned(),
+            // The status still counts if the connection was cut after the head.
+            Err(_) => String::new(),
+        };
         Self {
             status: head.status.as_u16(),
             text,
@@ -213,6 +214,7 @@ impl Answer {
     }
 }
 
+/// Calls `service` once and reads its response.
 pub async fn answer<Q, B: Body>(
     service: impl Service<Q, Response = Response<B>, Error: std::fmt::Debug>,
     request: Q,
@@ -220,29 +222,32 @@ pub async fn answer<Q, B: Body>(
     Answer::of(service.oneshot(request).await.unwrap()).await
 }
 
-/// A body of unknown length, which is not `Sync`.
+/// Returns a body of unknown length. It is not `Sync`, which the layers must not require.
 pub fn streamed(
     frames: impl Stream<Item = Bytes> + Send + 'static,
 ) -> impl Body<Data = Bytes, Error = Infallible> + Send + 'static {
     StreamBody::new(frames.map(|frame| Ok(Frame::data(frame))).boxed())
 }
 
+/// Returns a body that panics if it is read.
 pub fn unreadable() -> impl Body<Data = Bytes, Error = Infallible> + Send + 'static {
-    streamed(futures_util::stream::poll_fn(|_| {
-        panic!("the body was read")
-    }))
+    streamed(stream::poll_fn(|_| panic!("the body was read")))
 }
 
-/// Sends `start` and then nothing.
+/// Returns a body that yields `start` and then never ends.
 pub fn stalling(
     start: impl Into<Bytes>,
 ) -> impl Body<Data = Bytes, Error = Infallible> + Send + 'static {
-    streamed(futures_util::stream::iter([start.into()]).chain(futures_util::stream::pending()))
+    streamed(stream::iter([start.into()]).chain(stream::pending()))
 }
 
+/// Edits the headers of a request that is already built.
 pub trait EditRequest {
+    /// Replaces all values of a header.
     fn with(self, name: &str, value: impl AsRef<[u8]>) -> Self;
+    /// Adds a value to a header, and keeps its other values.
     fn adding(self, name: &str, value: impl AsRef<[u8]>) -> Self;
+    /// Removes a header.
     fn without(self, name: &str) -> Self;
 }
 
@@ -252,10 +257,9 @@ impl<B> EditRequest for Request<B> {
     }
 
     fn adding(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
-        self.headers_mut().append(
-            name.parse::<http::HeaderName>().unwrap(),
-            http::HeaderValue::from_bytes(value.as_ref()).unwrap(),
-        );
+        let name: HeaderName = name.parse().unwrap();
+        let value = HeaderValue::from_bytes(value.as_ref()).unwrap();
+        self.headers_mut().append(name, value);
         self
     }
 

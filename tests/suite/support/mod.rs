@@ -1,3 +1,5 @@
+//! Helpers and imports that all tests share, through `use crate::support::*`.
+
 mod app;
 #[cfg(feature = "recovery")]
 mod github;
@@ -30,6 +32,7 @@ pub use self::process::*;
 pub use self::servers::*;
 pub use self::stores::*;
 
+/// The secret of every test receiver. It is distinctive, so that tests can search output for it.
 pub const SECRET: &str = "canary-7f3a9c1e-secret";
 
 pub fn secrets() -> Secrets {
@@ -40,23 +43,31 @@ pub fn event(name: &str, payload: Value) -> TestDelivery {
     TestDelivery::new(name, payload.to_string())
 }
 
-/// A push whose bytes and id both follow from `number`.
+/// Returns a push to `acme/app1`. Pushes with the same `number` have the same id and body.
 pub fn push(number: usize) -> TestDelivery {
     push_to(number, 1)
 }
 
+/// Like [`push`], for the repository that has this id and the name `acme/app{id}`.
 pub fn push_to(number: usize, repository: usize) -> TestDelivery {
-    let repository = json!({"id": repository, "full_name": format!("acme/app{repository}"), "owner": {"id": 9, "login": "acme"}});
-    event(
-        "push",
-        json!({"ref": "refs/heads/main", "after": number.to_string(), "repository": repository}),
-    )
-    .id(format!("id-{number}"))
+    let payload = json!({
+        "ref": "refs/heads/main",
+        "after": number.to_string(),
+        "repository": {
+            "id": repository,
+            "full_name": format!("acme/app{repository}"),
+            "owner": {"id": 9, "login": "acme"},
+        },
+    });
+    event("push", payload).id(format!("id-{number}"))
 }
 
-/// A JSON object of exactly `size` bytes.
+/// The bytes that [`padded`] puts around its padding.
+pub const PADDING_OVERHEAD: usize = r#"{"pad":""}"#.len();
+
+/// Returns a JSON object of exactly `size` bytes.
 pub fn padded(size: usize) -> String {
-    format!(r#"{{"pad":"{}"}}"#, "x".repeat(size - 10))
+    format!(r#"{{"pad":"{}"}}"#, "x".repeat(size - PADDING_OVERHEAD))
 }
 
 pub fn ms(millis: u64) -> Duration {
@@ -65,7 +76,7 @@ pub fn ms(millis: u64) -> Duration {
 
 pub const HOUR: Duration = Duration::from_secs(3600);
 
-/// Waits for a condition; the limit only turns a hang into a failure.
+/// Waits until a condition holds. The generous time limit only turns a hang into a failure.
 #[track_caller]
 pub fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
     let caller = std::panic::Location::caller();
@@ -74,7 +85,7 @@ pub fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = 
         while !holds().await {
             assert!(
                 started.elapsed() < Duration::from_secs(120),
-                "never came true: {caller}"
+                "the condition at {caller} never held"
             );
             sleep(ms(10)).await;
         }
@@ -92,24 +103,27 @@ pub fn rounds(short: usize) -> usize {
     std::env::var("TEST_ROUNDS").map_or(short, |rounds| rounds.parse().unwrap())
 }
 
-/// A running worker.
-pub struct Running(
-    tokio::sync::oneshot::Sender<()>,
-    tokio::task::JoinHandle<Result<(), StoreError>>,
-);
+/// A worker that runs in a task of its own.
+pub struct Running {
+    /// Dropping this asks the worker to stop.
+    stop: tokio::sync::oneshot::Sender<()>,
+    task: tokio::task::JoinHandle<Result<(), StoreError>>,
+}
 
 pub fn start<S>(worker: worker::Worker<S>) -> Running
 where
     S: Service<Delivery, Future: Send, Error: Into<BoxError>> + Clone + Send + 'static,
 {
     let (stop, stopped) = tokio::sync::oneshot::channel();
-    Running(stop, tokio::spawn(worker.run_until(stopped)))
+    let task = tokio::spawn(worker.run_until(stopped));
+    Running { stop, task }
 }
 
 impl Running {
+    /// Stops the worker and checks that it ended without an error.
     pub async fn stop(self) {
-        drop(self.0);
-        self.1.await.unwrap().unwrap();
+        drop(self.stop);
+        self.task.await.unwrap().unwrap();
     }
 }
 

@@ -1,13 +1,14 @@
-//! The program and the examples as real processes.
+//! Runs the program and the examples as real processes.
 
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::thread::JoinHandle;
 
 use super::*;
 
-/// The program, with the test secret and nothing else from this environment. Arguments are split at spaces.
+/// Returns an [`isolated`] command for the program. `arguments` is split at whitespace.
 #[cfg(feature = "cli")]
 pub fn cli(dir: &Path, arguments: &str) -> Command {
     let mut command = isolated(env!("CARGO_BIN_EXE_tower-webhook").as_ref(), dir);
@@ -15,19 +16,16 @@ pub fn cli(dir: &Path, arguments: &str) -> Command {
     command
 }
 
-/// `cargo test` builds the examples beside the test binaries.
+/// Returns an [`isolated`] command for an example.
 pub fn example(dir: &Path, name: &str) -> Command {
-    isolated(
-        &std::env::current_exe()
-            .unwrap()
-            .parent()
-            .unwrap()
-            .with_file_name("examples")
-            .join(name),
-        dir,
-    )
+    // `cargo test` puts this binary in `deps`, and the examples in a folder beside that.
+    let this_binary = std::env::current_exe().unwrap();
+    let examples = this_binary.parent().unwrap().with_file_name("examples");
+    isolated(&examples.join(name), dir)
 }
 
+/// Returns a command that runs in `dir`, with only the test secret and a free loopback port in its
+/// environment.
 pub fn isolated(program: &Path, dir: &Path) -> Command {
     let mut command = Command::new(program);
     command
@@ -38,21 +36,19 @@ pub fn isolated(program: &Path, dir: &Path) -> Command {
     command
 }
 
+/// Sends the signal with this name, such as `TERM`.
 pub fn signal(pid: u32, name: &str) {
     let kill = format!("kill -{name} {pid}");
-    assert!(
-        Command::new("sh")
-            .args(["-c", &kill])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let status = Command::new("sh").args(["-c", &kill]).status().unwrap();
+    assert!(status.success(), "`{kill}` failed");
 }
 
+/// Returns an empty directory that is removed when dropped.
 pub fn scratch() -> tempfile::TempDir {
     tempfile::tempdir().unwrap()
 }
 
+/// The result of a command that has exited.
 #[derive(Debug)]
 pub struct Finished {
     pub code: i32,
@@ -60,33 +56,29 @@ pub struct Finished {
     pub stderr: String,
 }
 
+/// Runs a command until it exits.
 pub async fn run(command: &mut Command) -> Finished {
-    let child = command
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
+    let child = spawn_piped(command);
     let output = tokio::task::spawn_blocking(|| child.wait_with_output())
         .await
         .unwrap()
         .unwrap();
-    let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
     Finished {
         code: output.status.code().unwrap(),
-        stdout: text(output.stdout),
-        stderr: text(output.stderr),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
     }
 }
 
 impl Finished {
+    /// Checks that the command succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, 0, "{self:?}");
         self.stdout
     }
 
-    /// It exited with 1 and one line that names this cause.
+    /// Checks that the command exited with code 1 and a one-line error that contains `cause`.
     #[track_caller]
     pub fn fails_with(self, cause: &str) -> Self {
         assert!(
@@ -103,39 +95,30 @@ pub fn json_lines(text: &str) -> Vec<Value> {
         .collect()
 }
 
-/// Killed when dropped.
+/// A running process whose output is collected as it arrives. It is killed when dropped.
 pub struct Process {
     child: Child,
-    output: [Arc<Mutex<String>>; 2],
-    readers: Vec<std::thread::JoinHandle<()>>,
+    stdout: Arc<Mutex<String>>,
+    stderr: Arc<Mutex<String>>,
+    readers: Vec<JoinHandle<()>>,
+    /// Where it receives webhooks, if it was started with [`Process::listening`].
     pub addr: SocketAddr,
 }
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let pipes: [Box<dyn Read + Send>; 2] = [
-            Box::new(child.stdout.take().unwrap()),
-            Box::new(child.stderr.take().unwrap()),
+        let mut child = spawn_piped(command);
+        let stdout = Arc::default();
+        let stderr = Arc::default();
+        let readers = vec![
+            collect_lines(child.stdout.take().unwrap(), Arc::clone(&stdout)),
+            collect_lines(child.stderr.take().unwrap(), Arc::clone(&stderr)),
         ];
-        let output: [Arc<Mutex<String>>; 2] = Default::default();
-        let read = |(pipe, text): (_, Arc<Mutex<String>>)| {
-            std::thread::spawn(move || {
-                BufReader::new(pipe)
-                    .lines()
-                    .map_while(Result::ok)
-                    .for_each(|line| *text.lock().unwrap() += &(line + "\n"))
-            })
-        };
         Self {
-            readers: pipes.into_iter().zip(output.clone()).map(read).collect(),
             child,
-            output,
+            stdout,
+            stderr,
+            readers,
             addr: ([127, 0, 0, 1], 0).into(),
         }
     }
@@ -147,6 +130,7 @@ impl Process {
         process
     }
 
+    /// Waits until the process announces the address at which it serves `path`.
     pub async fn address_of(&mut self, path: &str) -> SocketAddr {
         self.says(&format!("{path}\n")).await;
         self.stderr()
@@ -160,23 +144,24 @@ impl Process {
             .unwrap()
     }
 
+    /// Waits until `text` appears on standard error. Panics if the process exits first.
     pub async fn says(&mut self, text: &str) {
         eventually(async || {
-            assert!(self.is_running(), "it exited: {}", self.stderr());
+            assert!(self.is_running(), "the process exited: {}", self.stderr());
             self.stderr().contains(text)
         })
         .await;
     }
 
     pub fn stdout(&self) -> String {
-        self.output[0].lock().unwrap().clone()
+        self.stdout.lock().unwrap().clone()
     }
 
     pub fn stderr(&self) -> String {
-        self.output[1].lock().unwrap().clone()
+        self.stderr.lock().unwrap().clone()
     }
 
-    /// The ids of the deliveries that `serve` has printed.
+    /// Returns the ids of the deliveries that `serve` has printed.
     pub fn handled(&self) -> Vec<String> {
         json_lines(&self.stdout())
             .iter()
@@ -196,25 +181,26 @@ impl Process {
         signal(self.pid(), name);
     }
 
-    /// Asks it to stop, and waits for a clean exit and all its output.
+    /// Sends SIGTERM, waits for the rest of the output, and checks that the exit code is 0.
     pub async fn terminate(&mut self) {
         self.signal("TERM");
         eventually(async || !self.is_running()).await;
-        self.kill();
-        assert_eq!(
-            self.child.wait().unwrap().code(),
-            Some(0),
-            "{}",
-            self.stderr()
-        );
+        self.join_readers();
+        let status = self.child.wait().unwrap();
+        assert_eq!(status.code(), Some(0), "{}", self.stderr());
     }
 
     pub fn kill(&mut self) {
-        self.child.kill().ok();
-        self.child.wait().ok();
-        self.readers
-            .drain(..)
-            .for_each(|reader| reader.join().unwrap());
+        // The process may have exited already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        self.join_readers();
+    }
+
+    fn join_readers(&mut self) {
+        for reader in self.readers.drain(..) {
+            reader.join().unwrap();
+        }
     }
 }
 
@@ -222,4 +208,24 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+fn spawn_piped(command: &mut Command) -> Child {
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"))
+}
+
+/// Starts a thread that appends to `output` one whole line at a time, until the pipe closes.
+fn collect_lines(pipe: impl Read + Send + 'static, output: Arc<Mutex<String>>) -> JoinHandle<()> {
+    std::thread::spawn(move || {
+        for line in BufReader::new(pipe).lines().map_while(Result::ok) {
+            let mut output = output.lock().unwrap();
+            output.push_str(&line);
+            output.push('\n');
+        }
+    })
 }
