@@ -1,158 +1,127 @@
-//! The inline stack beside the floor and the peers.
-
-use std::convert::Infallible;
-use std::time::Instant;
+//! The CPU time that a server spends on one delivery, compared with a baseline and other libraries.
 
 use anyhow::Result;
-use http::{Request, Response};
-use tower::{Layer, Service, ServiceExt, service_fn};
-use tower_github_webhook::ValidateGitHubWebhookLayer;
-use tower_webhook::Webhook;
-use tower_webhook::body::Buffered;
-use tower_webhook::store::MemoryStore;
 
-use crate::load::{on_the_wire, pin_to_second_core, send};
-use crate::measure::{header, is_wanted, median, row};
-use crate::payloads::{self, REAL, SECRET, SECRETS, cycle};
-use crate::servers::{PROGRAM, Server};
+use crate::load::{encode, pin_to_second_core, send};
+use crate::measure::{header, is_wanted, median, median_ratio, row};
+use crate::payloads::{self, Payload, REAL, cycle};
+use crate::process::{PROGRAM, Server};
 
 const ROUNDS: usize = 21;
 
-/// The server's processor time for one delivery. Servers take turns in each round, and the median round counts.
-pub fn over_sockets() -> Result<()> {
-    let own = |kind: &str| {
-        format!(
-            "{} server {kind}",
-            std::env::current_exe().unwrap().display()
-        )
-    };
-    let commands = [
-        ("floor: axum reads and HMACs", own("floor")),
-        ("tower-webhook on axum", own("tower-webhook")),
-        (
-            "`serve --dedupe memory`",
-            format!("{PROGRAM} serve --dedupe memory"),
-        ),
-        ("tower-github-webhook + partial struct", own("partial")),
-        ("octoevents", own("octoevents")),
-        ("tower-github-webhook + `Value`", own("value")),
-        ("@octokit/webhooks", "node octokit.js".to_owned()),
-    ];
-    let push = |size| vec![payloads::push(size)];
-    let cases = [
-        ("real mix", REAL.clone(), 3000, 16),
-        ("1 KB", push(1300), 4000, 16),
-        ("8 KB", payloads::about_8_kb(), 3000, 16),
-        ("25 KB", push(25_000), 1500, 16),
-        ("1 MB", push(1_000_000), 32, 4),
-        ("25 MB", push(25_000_000), 4, 1),
-    ];
-    let cases: Vec<_> = cases.into_iter().filter(|case| is_wanted(case.0)).collect();
-    // The others' costs are ratios to the floor's.
-    let commands: Vec<_> = commands
-        .into_iter()
-        .filter(|(name, _)| name.starts_with("floor") || is_wanted(name))
-        .collect();
+pub fn run() -> Result<()> {
+    let candidates = candidates()?;
+    let workloads = workloads();
     pin_to_second_core();
-    let mut cells = vec![Vec::new(); commands.len()];
-    for (_, payloads, count, connections) in &cases {
-        let servers = commands
-            .iter()
-            .map(|(_, command)| Server::start(command))
-            .collect::<Result<Vec<_>>>()?;
-        let mut rounds = Vec::new();
-        for _ in 0..=ROUNDS {
-            let requests: Vec<_> = cycle(payloads, *count).map(on_the_wire).collect();
-            let cost = |server: &Server| {
-                let before = server.cpu_micros();
-                send(server.addr, &requests, *connections)
-                    .map(|()| (server.cpu_micros() - before) / *count as f64)
-            };
-            rounds.push(servers.iter().map(cost).collect::<Result<Vec<_>>>()?);
-        }
-        // The first round only warms up.
-        for (index, cells) in cells.iter_mut().enumerate() {
-            cells.push(match index {
-                0 => format!(
-                    "{:.1} µs",
-                    median(rounds[1..].iter().map(|costs| costs[0]).collect())
-                ),
-                _ => format!(
-                    "{:.2}x",
-                    median(
-                        rounds[1..]
-                            .iter()
-                            .map(|costs| costs[index] / costs[0])
-                            .collect()
-                    )
-                ),
-            });
-        }
+
+    // Indexed by workload, then candidate, then round.
+    let mut micros = Vec::new();
+    for workload in &workloads {
+        micros.push(measure(&candidates, workload)?);
     }
-    header(
-        "server CPU for one delivery",
-        cases.iter().map(|case| case.0),
-    );
-    commands
-        .iter()
-        .zip(cells)
-        .for_each(|((name, _), cells)| row(name, cells));
+
+    let columns = workloads.iter().map(|workload| workload.name);
+    header("server CPU for one delivery", columns);
+    for (index, candidate) in candidates.iter().enumerate() {
+        let cells = micros.iter().map(|by_candidate| {
+            let baseline = &by_candidate[0];
+            if index == 0 {
+                format!("{:.1} µs", median(baseline))
+            } else {
+                format!("{:.2}x", median_ratio(&by_candidate[index], baseline))
+            }
+        });
+        row(candidate.name, cells);
+    }
     Ok(())
 }
 
-pub async fn refusals() -> Result<()> {
-    async fn nanos<B>(
-        service: impl Service<Request<Buffered>, Response = Response<B>, Error = Infallible> + Clone,
-        request: &Request<Buffered>,
-    ) -> f64 {
-        let (requests, started) = (vec![request.clone(); 100], Instant::now());
-        for request in requests {
-            assert_eq!(
-                service.clone().oneshot(request).await.unwrap().status(),
-                401
-            );
-        }
-        started.elapsed().as_nanos() as f64 / 100.0
-    }
-    async fn handle<B>(_: Request<B>) -> Result<Response<Buffered>, Infallible> {
-        Ok(Response::default())
-    }
-    let ours = Webhook::github(SECRETS.clone())
-        .all_events()
-        .dedupe("bench", MemoryStore::new())
-        .build()?
-        .layer(service_fn(handle));
-    let theirs = ValidateGitHubWebhookLayer::new(SECRET).layer(service_fn(handle));
+/// A server to measure.
+struct Candidate {
+    name: &'static str,
+    command: String,
+}
 
-    header(
-        "refusing in process",
-        ["tower-github-webhook", "tower-webhook", "ratio"],
+/// Returns the baseline, followed by the other servers that are wanted.
+fn candidates() -> Result<Vec<Candidate>> {
+    let this_program = std::env::current_exe()?;
+    let built_in = |name, kind: &str| Candidate {
+        name,
+        command: format!("{} server {kind}", this_program.display()),
+    };
+    let mut candidates = vec![
+        built_in("tower-webhook on axum", "tower-webhook"),
+        Candidate {
+            name: "`serve --dedupe memory`",
+            command: format!("{PROGRAM} serve --dedupe memory"),
+        },
+        built_in("tower-github-webhook + partial struct", "partial"),
+        built_in("octoevents", "octoevents"),
+        built_in("tower-github-webhook + `Value`", "value"),
+        Candidate {
+            name: "@octokit/webhooks",
+            command: "node octokit.js".to_owned(),
+        },
+    ];
+    candidates.retain(|candidate| is_wanted(candidate.name));
+    candidates.insert(
+        0,
+        built_in("baseline: axum with only an HMAC check", "baseline"),
     );
-    for (size_name, size) in [("8 KB", 8000), ("25 MB", 25_000_000)] {
-        for (name, signature) in [("missing", None), ("malformed", Some("sha256=zz"))] {
-            let mut request = payloads::push(size).unique().signed(&SECRETS);
-            request.headers_mut().remove("x-hub-signature-256");
-            request.headers_mut().extend(signature.map(|text| {
-                (
-                    http::HeaderName::from_static("x-hub-signature-256"),
-                    http::HeaderValue::from_static(text),
-                )
-            }));
-            let mut rounds = [Vec::new(), Vec::new()];
-            for _ in 0..2001 {
-                rounds[0].push(nanos(theirs.clone(), &request).await);
-                rounds[1].push(nanos(ours.clone(), &request).await);
+    Ok(candidates)
+}
+
+/// What each server is sent in one round.
+struct Workload {
+    name: &'static str,
+    payloads: Vec<Payload>,
+    count: usize,
+    connections: usize,
+}
+
+fn workloads() -> Vec<Workload> {
+    [
+        ("real mix", REAL.clone(), 3000, 16),
+        ("1 KB", vec![payloads::push(1300)], 4000, 16),
+        ("8 KB", payloads::about_8_kb(), 3000, 16),
+        ("25 KB", vec![payloads::push(25_000)], 1500, 16),
+        ("1 MB", vec![payloads::push(1_000_000)], 32, 4),
+        ("25 MB", vec![payloads::push(25_000_000)], 4, 1),
+    ]
+    .into_iter()
+    .map(|(name, payloads, count, connections)| Workload {
+        name,
+        payloads,
+        count,
+        connections,
+    })
+    .filter(|workload| is_wanted(workload.name))
+    .collect()
+}
+
+/// Returns each candidate's CPU microseconds per delivery, for each round.
+///
+/// The servers take turns within a round, so that a drift in the machine's speed affects all alike.
+fn measure(candidates: &[Candidate], workload: &Workload) -> Result<Vec<Vec<f64>>> {
+    let mut servers = Vec::new();
+    for candidate in candidates {
+        servers.push(Server::start(&candidate.command)?);
+    }
+
+    let mut micros = vec![Vec::new(); servers.len()];
+    for round in 0..=ROUNDS {
+        let requests: Vec<_> = cycle(&workload.payloads, workload.count)
+            .map(encode)
+            .collect();
+        for (server, rounds) in servers.iter().zip(&mut micros) {
+            let before = server.cpu_micros();
+            send(server.addr, &requests, workload.connections)?;
+            let spent = server.cpu_micros() - before;
+            // The first round only warms the servers up.
+            if round > 0 {
+                rounds.push(spent / workload.count as f64);
             }
-            let [theirs, ours] = rounds.map(median);
-            row(
-                &format!("{name} signature, {size_name}"),
-                [
-                    format!("{theirs:.0} ns"),
-                    format!("{ours:.0} ns"),
-                    format!("{:.2}x", ours / theirs),
-                ],
-            );
         }
     }
-    Ok(())
+    Ok(micros)
 }

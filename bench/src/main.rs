@@ -1,14 +1,21 @@
-//! The benchmarks. Each section prints Markdown tables whose ratios come from one run.
+//! The benchmarks, which `bench/run` builds and starts.
+//!
+//! Each section prints Markdown tables. Both sides of every ratio are measured in the same run.
 
+// The sections.
 mod durable;
 mod features;
 mod inline;
+mod memory;
+mod refusal;
+mod scale;
+
+// What they share.
 mod load;
 mod measure;
-mod memory;
 mod payloads;
+mod process;
 mod queues;
-mod scale;
 mod servers;
 mod stores;
 
@@ -17,15 +24,17 @@ use anyhow::{Result, bail};
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["server", kind] => servers::serve(kind).await,
-        ["inline"] => inline::over_sockets(),
-        ["refusal"] => inline::refusals().await,
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match arguments[..] {
+        ["inline"] => inline::run(),
+        ["refusal"] => refusal::run().await,
         ["durable"] => durable::run().await,
         ["features"] => features::run().await,
         ["scale"] => scale::run().await,
         ["memory"] => memory::peaks(),
         ["soak"] => memory::soak(),
-        _ => bail!("unknown section; see bench/run"),
+        // The `inline` section starts this program again for each server that it measures.
+        ["server", kind] => servers::serve(kind).await,
+        _ => bail!("unknown section; bench/run lists the sections"),
     }
 }

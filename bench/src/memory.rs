@@ -1,100 +1,125 @@
 //! The resident memory of `serve`.
 
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::load::{on_the_wire, send};
+use crate::load::{encode, send};
 use crate::measure::{header, row};
 use crate::payloads::{self, Payload, REAL, cycle};
-use crate::servers::{PROGRAM, Server};
+use crate::process::{PROGRAM, Server};
 
-fn deliver(server: &Server, payloads: &[Payload], count: usize, connections: usize) -> Result<()> {
-    send(
-        server.addr,
-        &cycle(payloads, count).map(on_the_wire).collect::<Vec<_>>(),
-        connections,
-    )
-}
-
+/// Prints how far large deliveries, and a full memory store, raise the peak.
 pub fn peaks() -> Result<()> {
-    let (folder, large, small) = (
-        tempfile::tempdir()?,
-        [payloads::push(25_000_000)],
-        [payloads::push(1300)],
-    );
+    let folder = tempfile::tempdir()?;
+    let inbox = format!("--inbox sqlite:{}/x.db", folder.path().display());
     header("memory of `serve`", ["growth of the peak"]);
-    for (name, store) in [
-        ("inline", "--dedupe memory".to_owned()),
-        (
-            "through the SQLite inbox",
-            format!("--inbox sqlite:{}/x.db", folder.path().display()),
-        ),
-    ] {
-        let server = Server::start(&format!("{PROGRAM} serve {store}"))?;
-        deliver(&server, &small, 1, 1)?;
-        let before = server.megabytes("VmRSS");
-        for (done, label) in [(1, "one 25 MB delivery"), (4, "five in turn")] {
-            for _ in 0..done {
-                deliver(&server, &large, 1, 1)?;
-                std::thread::sleep(Duration::from_millis(500));
-            }
-            row(
-                &format!("{label}, {name}"),
-                [format!(
-                    "{:.2}x its size",
-                    (server.megabytes("VmHWM") - before) / 25.0
-                )],
-            );
-        }
-    }
-    let server = Server::start(&format!("{PROGRAM} serve --dedupe memory"))?;
-    let before = server.megabytes("VmRSS");
-    for (thousands, label) in [
-        (1000, "a million memory receipts with fingerprints"),
-        (2000, "after two million more have replaced them"),
-    ] {
-        (0..thousands / 10).try_for_each(|_| deliver(&server, &small, 10_000, 16))?;
-        row(
-            label,
-            [format!("{:.0} MB", server.megabytes("VmHWM") - before)],
-        );
-    }
-    Ok(())
+    large_deliveries("inline", "--dedupe memory")?;
+    large_deliveries("through the SQLite inbox", &inbox)?;
+    full_memory_store()
 }
 
-/// Ten minutes of real payloads, with a retention short enough that the stores reach a steady state.
+/// Prints the memory in each of ten minutes of real payloads.
+///
+/// The retention is short, so that the stores reach a steady size.
 pub fn soak() -> Result<()> {
+    const BATCH: usize = 200;
+    /// This makes 2,000 deliveries per second.
+    const INTERVAL: Duration = Duration::from_micros(500);
+
     let folder = tempfile::tempdir()?;
     let file = folder.path().join("x.db");
-    let inline = Server::start(&format!("{PROGRAM} serve --dedupe memory --retention 30s"))?;
-    let durable = Server::start(&format!(
-        "{PROGRAM} serve --inbox sqlite:{} --retention 30s",
+    let inline = start_serve("--dedupe memory --retention 30s")?;
+    let durable = start_serve(&format!(
+        "--inbox sqlite:{} --retention 30s",
         file.display()
     ))?;
+
     header(
         "minute",
-        ["deliveries to each", "inline", "SQLite inbox", "its file"],
+        [
+            "deliveries to each server",
+            "memory, inline",
+            "memory, SQLite inbox",
+            "database file",
+        ],
     );
-    let (started, mut sent) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut sent = 0;
     for minute in 1..=10 {
         while started.elapsed() < Duration::from_secs(60 * minute) {
-            deliver(&inline, &REAL, 200, 4).and(deliver(&durable, &REAL, 200, 4))?;
-            sent += 200;
-            // 2,000 a second.
-            std::thread::sleep(Duration::from_micros(sent * 500).saturating_sub(started.elapsed()));
+            deliver(&inline, &REAL, BATCH, 4)?;
+            deliver(&durable, &REAL, BATCH, 4)?;
+            sent += BATCH as u32;
+            let next_batch_due = INTERVAL * sent;
+            sleep(next_batch_due.saturating_sub(started.elapsed()));
         }
-        let sizes = [
-            inline.megabytes("VmRSS"),
-            durable.megabytes("VmRSS"),
-            file.metadata()?.len() as f64 / 1e6,
+        let cells = [
+            sent.to_string(),
+            format!("{:.1} MB", inline.resident_megabytes()),
+            format!("{:.1} MB", durable.resident_megabytes()),
+            format!("{:.1} MB", file.metadata()?.len() as f64 / 1e6),
         ];
+        row(&minute.to_string(), cells);
+    }
+    Ok(())
+}
+
+fn large_deliveries(mode: &str, flags: &str) -> Result<()> {
+    const MEGABYTES: usize = 25;
+
+    let large = [payloads::push(MEGABYTES * 1_000_000)];
+    let server = start_serve(flags)?;
+    // Leave out what any first delivery allocates.
+    deliver(&server, &[small_push()], 1, 1)?;
+    let before = server.resident_megabytes();
+
+    for (additional, label) in [(1, "one 25 MB delivery"), (4, "five in a row")] {
+        for _ in 0..additional {
+            deliver(&server, &large, 1, 1)?;
+            sleep(Duration::from_millis(500));
+        }
+        let growth = (server.peak_megabytes() - before) / MEGABYTES as f64;
         row(
-            &minute.to_string(),
-            [sent.to_string()]
-                .into_iter()
-                .chain(sizes.map(|size| format!("{size:.1} MB"))),
+            &format!("{label}, {mode}"),
+            [format!("{growth:.2}x the body's size")],
         );
     }
     Ok(())
+}
+
+fn full_memory_store() -> Result<()> {
+    const BATCH: usize = 10_000;
+
+    let small = [small_push()];
+    let server = start_serve("--dedupe memory")?;
+    let before = server.resident_megabytes();
+    for (additional, label) in [
+        (
+            1_000_000,
+            "a million receipts with fingerprints in the memory store",
+        ),
+        (2_000_000, "after two million more have replaced them"),
+    ] {
+        for _ in 0..additional / BATCH {
+            deliver(&server, &small, BATCH, 16)?;
+        }
+        let growth = server.peak_megabytes() - before;
+        row(label, [format!("{growth:.0} MB")]);
+    }
+    Ok(())
+}
+
+fn small_push() -> Payload {
+    payloads::push(1300)
+}
+
+fn start_serve(flags: &str) -> Result<Server> {
+    Server::start(&format!("{PROGRAM} serve {flags}"))
+}
+
+fn deliver(server: &Server, payloads: &[Payload], count: usize, connections: usize) -> Result<()> {
+    let requests: Vec<_> = cycle(payloads, count).map(encode).collect();
+    send(server.addr, &requests, connections)
 }

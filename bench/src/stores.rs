@@ -1,5 +1,6 @@
-//! A fresh database for each measurement.
+//! A new database for each measurement.
 
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -13,82 +14,82 @@ pub enum Kind {
     Postgres,
 }
 
-pub const KINDS: [(&str, Kind); 2] = [("SQLite", Kind::Sqlite), ("PostgreSQL", Kind::Postgres)];
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Sqlite, Self::Postgres];
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sqlite => "SQLite",
+            Self::Postgres => "PostgreSQL",
+        }
+    }
+}
+
+/// An empty database that is deleted when dropped.
 pub struct Database {
     pub kind: Kind,
-    /// A path or a URL.
-    pub place: String,
+    /// A path for SQLite, or a URL for PostgreSQL.
+    pub location: String,
     _folder: tempfile::TempDir,
 }
 
 impl Database {
     pub async fn new(kind: Kind) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        let mut place = folder.path().join("bench.db").display().to_string();
-        if kind == Kind::Postgres {
-            let (server, name) = (
-                std::env::var("TEST_POSTGRES_URL")?,
-                format!("bench_{}", fastrand::u32(..)),
-            );
-            let client = connect(&server).await?;
-            client
-                .batch_execute(&format!("CREATE DATABASE {name}"))
-                .await?;
-            // So that no measurement pays for the writes of the one before.
-            client.batch_execute("CHECKPOINT").await?;
-            place = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
-        }
+        let location = match kind {
+            Kind::Sqlite => folder.path().join("bench.db").display().to_string(),
+            Kind::Postgres => create_postgres_database().await?,
+        };
         Ok(Self {
             kind,
-            place,
+            location,
             _folder: folder,
         })
     }
 
     pub async fn inbox(&self) -> Result<Arc<dyn InboxStore>> {
         Ok(match self.kind {
-            Kind::Sqlite => Arc::new(SqliteStore::open(&self.place).await?),
-            Kind::Postgres => Arc::new(PostgresStore::connect(&self.place).await?),
-        })
-    }
-
-    /// What a drained inbox's history takes on disk, indexes included.
-    pub async fn history_bytes(&self) -> Result<i64> {
-        const SQLITE: &str = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        const POSTGRES: &str = "SELECT pg_total_relation_size('tower_webhook.deliveries')";
-        Ok(match self.kind {
-            Kind::Sqlite => {
-                rusqlite::Connection::open(&self.place)?.query_row(SQLITE, [], |row| row.get(0))?
-            }
-            Kind::Postgres => connect(&self.place)
-                .await?
-                .query_one(POSTGRES, &[])
-                .await?
-                .get(0),
+            Kind::Sqlite => Arc::new(SqliteStore::open(&self.location).await?),
+            Kind::Postgres => Arc::new(PostgresStore::connect(&self.location).await?),
         })
     }
 
     pub async fn receipts(&self) -> Result<Arc<dyn ReceiptStore>> {
         Ok(match self.kind {
-            Kind::Sqlite => Arc::new(SqliteStore::open(&self.place).await?),
-            Kind::Postgres => Arc::new(PostgresStore::connect(&self.place).await?),
+            Kind::Sqlite => Arc::new(SqliteStore::open(&self.location).await?),
+            Kind::Postgres => Arc::new(PostgresStore::connect(&self.location).await?),
         })
+    }
+
+    /// Returns the disk space that the history of a drained inbox takes, including indexes.
+    pub async fn history_bytes(&self) -> Result<i64> {
+        match self.kind {
+            Kind::Sqlite => {
+                let query = "SELECT (page_count - freelist_count) * page_size \
+                             FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+                let connection = rusqlite::Connection::open(&self.location)?;
+                Ok(connection.query_row(query, [], |row| row.get(0))?)
+            }
+            Kind::Postgres => {
+                let query = "SELECT pg_total_relation_size('tower_webhook.deliveries')";
+                let client = connect(&self.location).await?;
+                Ok(client.query_one(query, &[]).await?.get(0))
+            }
+        }
     }
 }
 
 impl Drop for Database {
     fn drop(&mut self) {
-        // Or its vacuuming would compete with the next measurement.
-        if let (Kind::Postgres, Some((server, name))) = (self.kind, self.place.rsplit_once('/')) {
-            std::process::Command::new("psql")
-                .args([
-                    &format!("{server}/postgres"),
-                    "-qc",
-                    &format!("DROP DATABASE {name} WITH (FORCE)"),
-                ])
-                .output()
-                .ok();
+        // If the database stayed, its vacuuming would compete with the next measurement.
+        if self.kind == Kind::Postgres
+            && let Some((server, name)) = self.location.rsplit_once('/')
+        {
+            let _ = Command::new("psql")
+                .arg(format!("{server}/postgres"))
+                .arg("-qc")
+                .arg(format!("DROP DATABASE {name} WITH (FORCE)"))
+                .output();
         }
     }
 }
@@ -97,4 +98,19 @@ pub async fn connect(url: &str) -> Result<tokio_postgres::Client> {
     let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await?;
     tokio::spawn(connection);
     Ok(client)
+}
+
+/// Creates a database on the test server and returns its URL.
+async fn create_postgres_database() -> Result<String> {
+    let url = std::env::var("TEST_POSTGRES_URL")?;
+    let name = format!("bench_{}", fastrand::u32(..));
+    let client = connect(&url).await?;
+    client
+        .batch_execute(&format!("CREATE DATABASE {name}"))
+        .await?;
+    // Flush now, so that this measurement does not pay for the writes of the previous one.
+    client.batch_execute("CHECKPOINT").await?;
+
+    let (server, _database) = url.rsplit_once('/').unwrap();
+    Ok(format!("{server}/{name}"))
 }
