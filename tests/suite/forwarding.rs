@@ -196,25 +196,25 @@ async fn a_body_that_stays_open_holds_neither_the_worker_nor_the_connection() {
 }
 
 #[tokio::test]
-async fn connections_are_reused_when_answers_have_a_body() {
-    let peers = Arc::new(Mutex::new(HashSet::new()));
-    let seen = peers.clone();
+async fn a_connection_is_reused_when_its_body_ends_after_the_attempt() {
+    let (sender, mut requests) = tokio::sync::mpsc::unbounded_channel();
     let destination = async move |ConnectInfo(peer): ConnectInfo<SocketAddr>, _: Bytes| {
-        seen.lock().unwrap().insert(peer);
-        // A body that is sent after the head is lost unless it is read.
-        Body::from_stream(stream::once(async {
-            tokio::task::yield_now().await;
-            Ok::<_, Infallible>("thanks".repeat(5000))
-        }))
+        let (finish_body, body) = tokio::sync::oneshot::channel::<&str>();
+        sender.send((peer, finish_body)).unwrap();
+        Body::from_stream(stream::once(body))
     };
     let forward = forward_to(serve(Router::new().fallback(destination)).await);
 
-    for number in 0..100 {
-        let delivery = push(number).delivery();
-        forward.clone().oneshot(delivery).await.unwrap();
-    }
-    let connections = peers.lock().unwrap().len();
-    assert!(connections < 50, "{connections} connections");
+    let mut peers = HashSet::new();
+    eventually(async || {
+        forward.clone().oneshot(push(1).delivery()).await.unwrap();
+        let (peer, finish_body) = requests.try_recv().unwrap();
+        let _ = finish_body.send("thanks");
+        // Stop before a port can come round again for a new connection.
+        assert!(peers.len() < 500, "no connection was reused");
+        !peers.insert(peer)
+    })
+    .await;
 }
 
 #[tokio::test]
