@@ -171,26 +171,31 @@ async fn a_claim_takes_exactly_its_limit_under_stale_statistics() {
 #[tokio::test]
 #[ignore = "needs servers; run scripts/test"]
 async fn a_claim_by_topic_does_not_read_the_backlog_under_stale_statistics() {
-    // The deliveries are not due for a day, so there is nothing to claim.
-    const FILL: &str = "
-        INSERT INTO tower_webhook.queue (number, key, receiver, event, size, queued_at, due_at)
-        SELECT i, '', 'test', 'customer.subscription.updated', 1, now(),
-               now() + interval '1 day' + i * interval '1 ms'
-        FROM generate_series(1, 30000) i";
     const INDEX_LOOKUPS: &str = "
         SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'queue_event_due'";
     const INDEX_ROWS_READ: &str = "
         SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE relname = 'queue'";
 
-    // The statistics describe a queue that has been drained.
+    // The deliveries are not due for a day, so there is nothing to claim.
+    let fill = |deliveries: u32| {
+        format!(
+            "INSERT INTO tower_webhook.queue (number, key, receiver, event, size, queued_at, due_at)
+             SELECT i, '', 'test', 'customer.subscription.updated', 1, now(),
+                    now() + interval '1 day' + i * interval '1 ms'
+             FROM generate_series(1, {deliveries}) i"
+        )
+    };
+
+    // The statistics describe a drained queue, which has since outgrown its old size. A planner
+    // that may sort then prefers to read all of the smaller index, by due time.
     let database = Database::new().await;
     for statement in [
         &PostgresStore::MIGRATIONS.concat(),
         "ALTER TABLE tower_webhook.queue SET (autovacuum_enabled = false)",
-        FILL,
+        &fill(30_000),
         "DELETE FROM tower_webhook.queue",
         "VACUUM ANALYZE tower_webhook.queue",
-        FILL,
+        &fill(35_000),
     ] {
         database.execute(statement).await;
     }
