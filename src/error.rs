@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 /// The most characters of an error that are logged or stored.
-const LONGEST_LINE: usize = 1024;
+pub(crate) const LONGEST_LINE: usize = 1024;
 
 /// A boxed error of any type, as tower's services use.
 pub type BoxError = Box<dyn Error + Send + Sync>;

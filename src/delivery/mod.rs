@@ -43,7 +43,7 @@ struct Shared {
     sender: OnceLock<Option<Identity>>,
     installation: OnceLock<Option<u64>>,
     git_ref: OnceLock<Option<String>>,
-    reservation: OnceLock<Weak<Reservation>>,
+    reservation: Weak<Reservation>,
 }
 
 /// What verification established.
@@ -209,7 +209,7 @@ impl Delivery {
             sender: OnceLock::new(),
             installation: OnceLock::new(),
             git_ref: OnceLock::new(),
-            reservation: OnceLock::new(),
+            reservation: Weak::new(),
         }))
     }
 
@@ -228,15 +228,14 @@ impl Delivery {
 
     /// Notes the body's share of the memory budget. The request keeps owning it, so a delivery
     /// that the application stores away holds none.
-    pub(crate) fn set_reservation(&self, reservation: &Arc<Reservation>) {
-        self.0
-            .reservation
-            .get_or_init(|| Arc::downgrade(reservation));
+    pub(crate) fn set_reservation(&mut self, reservation: &Arc<Reservation>) {
+        let shared = Arc::get_mut(&mut self.0).expect("a new delivery has no clones");
+        shared.reservation = Arc::downgrade(reservation);
     }
 
     /// Returns the body's share of the memory budget, for work that may outlive the request.
     pub(crate) fn reservation(&self) -> Option<Arc<Reservation>> {
-        self.0.reservation.get()?.upgrade()
+        self.0.reservation.upgrade()
     }
 }
 

@@ -76,12 +76,14 @@ impl EventPattern {
     pub(crate) fn matches(&self, delivery: &Delivery) -> bool {
         let pattern = self.spelled_by(delivery.provider());
         let event = delivery.event();
-        if let Some(rest) = event.strip_prefix(pattern) {
-            return rest.is_empty() || rest.starts_with('.');
+        // Lengths and dots rule out most of a long list, so names are compared last.
+        if let Some((start, rest)) = event.split_at_checked(pattern.len()) {
+            return (rest.is_empty() || rest.starts_with('.')) && start == pattern;
         }
-        let action = pattern
-            .strip_prefix(event)
-            .and_then(|rest| rest.strip_prefix('.'));
-        action.is_some() && action == delivery.action()
+        let Some((start, rest)) = pattern.split_at_checked(event.len()) else {
+            return false;
+        };
+        let action = rest.strip_prefix('.');
+        action.is_some() && action == delivery.action() && start == event
     }
 }

@@ -57,6 +57,7 @@ impl ReplayGuard {
 const KEY: u8 = b'k';
 const KEY_WITH_INSTALLATION: u8 = b'i';
 const FINGERPRINT: u8 = b'f';
+const ORDERING_KEY: u8 = b'o';
 
 /// A hash of the receiver, sender, event and tenant. Ids and fingerprints are only compared within
 /// one scope.
@@ -89,9 +90,13 @@ impl Scope {
         }
     }
 
+    pub(crate) fn ordering_key(&self, key: &str) -> Digest {
+        self.digest(ORDERING_KEY, &[], key.as_bytes())
+    }
+
     /// Hashes a value within this scope. Nothing separates `fixed_length` from `rest`, so it must
     /// always have the same length for a given `tag`.
-    pub(crate) fn digest(&self, tag: u8, fixed_length: &[u8], rest: &[u8]) -> Digest {
+    fn digest(&self, tag: u8, fixed_length: &[u8], rest: &[u8]) -> Digest {
         let hash = Sha256::new()
             .chain_update(&self.0[..16])
             .chain_update([tag])

@@ -37,7 +37,7 @@ impl OrderBy {
     pub(super) fn digest(&self, inbox: &str, delivery: &Delivery) -> Option<Digest> {
         let key = (self.0)(delivery)?;
         let scope = Scope::new(inbox, "", "", delivery.tenant());
-        Some(scope.digest(b'o', &[], key.as_bytes()))
+        Some(scope.ordering_key(&key))
     }
 }
 

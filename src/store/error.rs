@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::error::{BoxError, one_line, printable};
+use crate::error::{BoxError, one_line};
 
 /// A call to a store failed. Use [`kind`](Self::kind) to find out why.
 ///
@@ -91,12 +91,13 @@ impl StoreError {
     }
 
     /// Says what was being done, and keeps the kind and the source.
+    #[cfg(any(test, feature = "sqlite", feature = "postgres", feature = "redis"))]
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         let context = match &self.context {
             Some(inner) => format!("{context}: {inner}"),
             None => context.to_string(),
         };
-        self.context = Some(printable(&context, LONGEST_CONTEXT).into());
+        self.context = Some(crate::error::printable(&context, crate::error::LONGEST_LINE).into());
         self
     }
 
@@ -124,8 +125,6 @@ impl Error for StoreError {
         Some(&*self.cause)
     }
 }
-
-const LONGEST_CONTEXT: usize = 1024;
 
 /// How long a call to a store may take by default. It leaves time to answer within GitHub's ten
 /// seconds.

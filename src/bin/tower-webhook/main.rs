@@ -41,6 +41,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed, refused or no match, wit
 
 #[tokio::main]
 async fn main() {
+    // The Redis client uses the process's provider. This fails only if one is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let matches = environment::parse(with_exit_codes(Command::command()));
     let result = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {

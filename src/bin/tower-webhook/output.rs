@@ -6,7 +6,7 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, RwLock};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -20,6 +20,22 @@ const QUEUE_LENGTH: usize = 8192;
 /// Leaves time to answer within the ten seconds that GitHub waits.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Both streams can lead to one pipe. Their threads hold this for reading while they write, so
+/// whoever holds it for writing knows that they are not taking up the pipe's room.
+static WRITING: RwLock<()> = RwLock::new(());
+
+/// Writes a line to standard output. Returns an error if the reader does not take it in time.
+pub async fn print_confirmed(line: Vec<u8>) -> io::Result<()> {
+    // Going through the thread would add half to the CPU time of a typical inline request.
+    #[cfg(unix)]
+    if let Ok(_alone) = WRITING.try_write()
+        && stdout_has_room_for(&line)
+    {
+        return io::stdout().write_all(&line);
+    }
+    STDOUT.write_confirmed(line).await
+}
 
 #[derive(Debug)]
 pub struct Output {
@@ -52,8 +68,7 @@ impl Output {
         }
     }
 
-    /// Returns once the line is written, or with an error if the reader is not taking it.
-    pub async fn write_confirmed(&self, line: impl Into<Vec<u8>>) -> io::Result<()> {
+    async fn write_confirmed(&self, line: impl Into<Vec<u8>>) -> io::Result<()> {
         let not_read = || io::Error::new(io::ErrorKind::TimedOut, "nobody is reading the output");
         let (written, confirmation) = oneshot::channel();
         let message = Message {
@@ -108,9 +123,23 @@ fn write_messages(mut stream: impl Write, messages: &Receiver<Message>, dropped:
                 .extend(format!("dropped {count} lines that were not read in time\n").into_bytes());
         }
 
+        let writing = WRITING.read();
         let result = stream.write_all(&bytes).map_err(|error| error.kind());
+        drop(writing);
         for written in waiting {
             let _ = written.send(result.map_err(io::Error::from));
         }
     }
+}
+
+#[cfg(unix)]
+fn stdout_has_room_for(line: &[u8]) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+    /// A pipe that polls as writable takes at least this much, on any POSIX system.
+    const PIPE_BUF: usize = 512;
+
+    let stdout = io::stdout();
+    let mut streams = [PollFd::new(&stdout, PollFlags::OUT)];
+    line.len() <= PIPE_BUF && poll(&mut streams, Some(&Timespec::default())) == Ok(1)
 }

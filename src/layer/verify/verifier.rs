@@ -161,7 +161,7 @@ impl Verifier {
 
 impl Received {
     fn verify(mut self, mut head: Parts) -> Result<Verified, Refusal> {
-        let delivery = self.proof.finish(&head.headers, self.bytes)?;
+        let mut delivery = self.proof.finish(&head.headers, self.bytes)?;
         let payload = delivery.payload().clone();
 
         let was_decoded = payload.as_ptr() != delivery.raw_body().as_ptr();
@@ -174,10 +174,10 @@ impl Received {
         if !head.headers.get_all(CONTENT_TYPE).iter().eq([&JSON]) {
             head.headers.insert(CONTENT_TYPE, JSON);
         }
-        head.extensions.insert(delivery.clone());
 
         let memory = Arc::new(self.memory);
         delivery.set_reservation(&memory);
+        head.extensions.insert(delivery.clone());
         Ok(Verified {
             delivery,
             request: Buffered::request(head, payload),

@@ -17,7 +17,7 @@ use tower_webhook::{BoxError, Delivery, Failure, Identity};
 use super::args::Args;
 use super::routes::text;
 use super::senders::Sender;
-use crate::output::STDOUT;
+use crate::output::print_confirmed;
 use crate::{describe, options};
 
 /// An inbox stores one of these tags with each delivery, to say what it was accepted for.
@@ -67,7 +67,7 @@ impl Handler {
     /// never lose one.
     async fn handle(&self, delivery: Delivery) -> Result<(), BoxError> {
         match self {
-            Self::Print => Ok(STDOUT.write_confirmed(json_line(&delivery)?).await?),
+            Self::Print => Ok(print_confirmed(json_line(&delivery)?).await?),
             Self::LiveView => Ok(()),
             Self::Forward(forwards) => match forwards.get(delivery.provider().name()) {
                 Some(forward) => forward.clone().call(delivery).await,
