@@ -1,8 +1,8 @@
 //! Tower layers for receiving webhooks from GitHub and other senders: **nothing forged gets in,
 //! nothing acknowledged is lost, nothing completed runs again.**
 //!
-//! Start at [`Webhook`], which runs a handler inside the request, or at [`Inbox`], which stores each
-//! delivery first and leaves the handling to a [worker]. Handlers get a [`Delivery`].
+//! Start at [`Webhook`], which runs a handler inside the request, or at [`Inbox`], which stores
+//! each delivery first and leaves the handling to a [worker]. Handlers get a [`Delivery`].
 //!
 //! ```text
 //! source → signature header → body + HMAC → Delivery → events → authorize → rate_limit
@@ -10,8 +10,8 @@
 //!     → inbox → 202 … worker → your handler     (durable)
 //! ```
 //!
-//! Each stage is a module with a layer that also stacks by itself. Handlers run at least once; what
-//! they write in the transaction that completes a delivery happens exactly once.
+//! Each step is a module with a layer that you can also stack by yourself. Handlers run at least
+//! once. What they write in the transaction that completes a delivery happens exactly once.
 //!
 //! # Features
 //!
@@ -27,7 +27,10 @@
 //! | `encryption` | encrypted payloads in an inbox |
 //! | `metrics` | metrics through the `metrics` facade |
 //! | `testing` | signed requests for your tests, and the stores' conformance suite |
-//! | `cli` | the `tower-webhook` program |
+//! | `cli` | the `tower-webhook` program; do not enable it in an application |
+//!
+//! Outgoing TLS uses your application's rustls 0.23 crypto provider. If it has none, add `rustls` to
+//! its dependencies.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
