@@ -21,7 +21,7 @@
 //! |---|---|
 //! | `axum` | [`Delivery`] as an extractor; axum's own 2 MiB limit is lifted for verified bodies |
 //! | `sqlite`, `postgres`, `redis` | the [stores](store) of those names |
-//! | `forward` | a handler that posts deliveries on |
+//! | `forward` | a handler that forwards deliveries to a URL |
 //! | `recovery` | asking GitHub again for missed deliveries |
 //! | `guards` | a source-address allowlist and a rate limit |
 //! | `encryption` | encrypted payloads in an inbox |
@@ -35,7 +35,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
-// The way of a request.
+// The modules that a request passes through, in order.
 mod webhook;
 
 mod layer;
@@ -51,7 +51,7 @@ pub mod worker;
 #[cfg(feature = "recovery")]
 pub mod recovery;
 
-// What those are built on.
+// The modules that support them.
 mod error;
 mod net;
 pub mod provider;

@@ -1,11 +1,11 @@
-//! Who and what a signed payload names.
+//! The repositories and accounts that a signed payload names.
 
 use std::fmt;
 
 /// A repository or an account, as a signed payload names it.
 ///
-/// A name ignores case, and can be given up and taken by someone else. An id never changes.
-/// It displays as its name if it has one, and otherwise as its id.
+/// A name is case-insensitive, and can be given up and taken by someone else. An id never changes.
+/// An identity displays as its name if it has one, and otherwise as its id.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Identity {
     id: Option<u64>,

@@ -226,8 +226,8 @@ impl Delivery {
         self.facts().description.handshake.is_some()
     }
 
-    /// Notes the body's share of the memory budget. The request keeps owning it, so a delivery
-    /// that the application stores away holds none.
+    /// Links the delivery to its body's share of the memory budget. The request still owns that
+    /// share, so a delivery that the application keeps does not count against the budget.
     pub(crate) fn set_reservation(&mut self, reservation: &Arc<Reservation>) {
         let shared = Arc::get_mut(&mut self.0).expect("a new delivery has no clones");
         shared.reservation = Arc::downgrade(reservation);

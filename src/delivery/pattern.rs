@@ -7,7 +7,8 @@ use crate::provider::Provider;
 /// An `event`, an `event.action`, or the start of a dotted event name.
 ///
 /// `customer.subscription` covers Stripe's `customer.subscription.updated`, as `issues` covers
-/// GitHub's `issues.opened`. An action always matches as a whole, since a caller can choose one.
+/// GitHub's `issues.opened`. An action is never matched by prefix, since the caller of a dispatch
+/// can choose any action.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct EventPattern {
     text: String,

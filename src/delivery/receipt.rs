@@ -78,7 +78,7 @@ impl Scope {
     ///
     /// GitHub sends the same id to every hook that an event triggers. The copies from an
     /// organization's hook and a repository's hook are duplicates. The copies for two GitHub Apps
-    /// are not, so the key includes the installation, in which they differ.
+    /// are not. They differ in their installation, so the key includes it.
     pub(crate) fn key(&self, id: &str, installation: Option<u64>) -> Digest {
         match installation {
             Some(installation) => self.digest(

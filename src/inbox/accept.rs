@@ -76,7 +76,7 @@ impl Inbox {
         let backlog = &self.settings.backlog;
         let size = entry.summary.size;
         let reservation = backlog.reserve(self.store(), self.name(), size).await?;
-        // Even without room the store is asked, since it may know the delivery already.
+        // The store is called even if the inbox is full, since it may have the delivery already.
         entry.has_room = reservation.is_some();
         let admission = self.store().accept(entry).await?;
         if admission == Admission::Stored

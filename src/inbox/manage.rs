@@ -7,7 +7,7 @@ use crate::delivery::Delivery;
 use crate::runtime::offload;
 use crate::store::{Entry, Filter, Stats, StoreError};
 
-/// The entries in one transaction, which are few enough not to hold up a new delivery.
+/// The most entries in one transaction. It is small so that new deliveries are not held up.
 const BATCH: u32 = 500;
 
 impl Inbox {
@@ -35,7 +35,7 @@ impl Inbox {
         }
     }
 
-    /// Makes entries run again with all their attempts, and returns how many will run.
+    /// Makes entries run again with their attempts reset to zero, and returns how many will run.
     ///
     /// This applies to failed and dead entries, and to completed ones whose payload was
     /// [kept](Self::keep_payloads). Others are left alone.
@@ -47,7 +47,7 @@ impl Inbox {
         Ok(replayed)
     }
 
-    /// Gives entries up for good, and returns how many were discarded.
+    /// Discards entries permanently, and returns how many were discarded.
     ///
     /// Their payloads are erased, and their redeliveries are treated as duplicates. This applies to
     /// received, failed and dead entries. Others are left alone.

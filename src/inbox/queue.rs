@@ -50,7 +50,7 @@ impl Inbox {
         self.store().wakeups()
     }
 
-    /// Reads a job's delivery, and learns from it who writes to the inbox.
+    /// Reads a job's delivery, and records its sender as one that writes to the inbox.
     pub(crate) async fn open(&self, job: Job) -> Result<Delivery, Unreadable> {
         let codec = self.settings.codec.clone();
         let size = job.size as usize;
@@ -69,7 +69,7 @@ impl Inbox {
         self.settings.senders.are_several()
     }
 
-    /// Prunes the entries that are past their retention, again and again.
+    /// Prunes the entries that are past their retention, in an endless loop.
     pub(crate) async fn keep_pruning(&self) -> Infallible {
         let retention = self.settings.retention;
         let interval = retention.clamp(SHORTEST_PRUNE_INTERVAL, LONGEST_PRUNE_INTERVAL);

@@ -113,7 +113,7 @@ impl Inbox {
         self
     }
 
-    /// Sets which deliveries are recognised by their signed bytes as well as by their id.
+    /// Sets which deliveries are recognized by their signed bytes as well as by their id.
     pub fn replay_guard(mut self, guard: ReplayGuard) -> Self {
         self.settings_mut().replay_guard = guard;
         self

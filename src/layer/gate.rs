@@ -16,7 +16,7 @@ use crate::telemetry;
 
 /// The service that the events, authorization and rate limit layers make.
 ///
-/// It must stand behind verification, and answers 500 if it does not.
+/// It must come after verification, and answers 500 if it does not.
 #[derive(Debug, Clone)]
 pub struct Gate<S> {
     check: Check,
@@ -60,7 +60,7 @@ where
     }
 }
 
-/// What one of those layers tests. The builder's stack runs the same checks in a row.
+/// The check that a [`Gate`] makes. The builder's stack runs the same checks one after another.
 #[derive(Debug, Clone)]
 pub(crate) enum Check {
     Events(EventsLayer),

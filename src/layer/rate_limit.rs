@@ -1,7 +1,8 @@
 //! Limits how fast one tenant or repository may deliver.
 //!
-//! It stands behind verification, so a forger cannot spend anyone's quota. GitHub does not retry
-//! what is refused, so set the limit far above ordinary use and run recovery beside it.
+//! This layer comes after verification, so a forged request cannot spend anyone's quota. GitHub
+//! does not retry what is refused, so set the limit far above ordinary use and run recovery beside
+//! it.
 //!
 //! ```
 //! use std::time::Duration;
@@ -50,7 +51,7 @@ struct Key {
     repository: Option<String>,
 }
 
-/// A bucket that has refilled says nothing, so such buckets are dropped every so many checks.
+/// A full bucket is equivalent to a new one, so full buckets are dropped after this many checks.
 const CHECKS_BETWEEN_CLEANUPS: usize = 4096;
 
 impl RateLimitLayer {

@@ -80,8 +80,9 @@ impl SourceLayer {
         Ok(())
     }
 
-    /// Each proxy appends the address that called it, so the header is read from the right. What
-    /// stands further left than the trusted proxies' entries was written by the sender.
+    /// Each proxy appends the address that called it, so the header is read from the right.
+    /// Anything to the left of the trusted proxies' entries was written by the client, and can be
+    /// forged.
     fn source_of<B>(&self, request: &Request<B>) -> Result<IpAddr, Refusal> {
         let mut source = peer(request).ok_or(Refusal::NO_PEER)?.ip().to_canonical();
         let lines = request.headers().get_all("x-forwarded-for").iter().rev();

@@ -29,7 +29,8 @@ const BRIEF_READ_TIME: Duration = Duration::from_secs(1);
 /// How much of a body [`read_briefly`] reads.
 const BRIEF_READ_BYTES: usize = 64 * 1024;
 
-/// Each drain holds a socket, so a server that never ends its bodies must not get many.
+/// The most bodies that are drained at once. Each holds a socket, and a server might never end its
+/// bodies.
 const MAX_DRAINS: usize = 64;
 
 /// A pool of connections to one server.

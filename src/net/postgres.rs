@@ -21,7 +21,7 @@ impl PostgresTls {
         Self(Some(MakeRustlsConnect::new(config)))
     }
 
-    /// Works until a handshake is due, and then fails.
+    /// Returns a connector that fails if the server agrees to TLS.
     ///
     /// With tokio-postgres's `NoTls`, `sslmode=prefer` would not ask the server for TLS at all, and
     /// would silently send in plain text what the server was willing to encrypt.

@@ -122,8 +122,8 @@ impl Scheme for Gitea {
     }
 }
 
-/// Whether the payload belongs to another event than the unsigned header names. Only the mix-ups
-/// that could do harm are checked.
+/// Whether the payload belongs to a different event from the one that the unsigned header names.
+/// Only the mix-ups that could do harm are checked.
 fn contradicts(event: &str, payload: &Document) -> bool {
     let foreign_keys: &[&str] = match event {
         "push" => &["ref_type", "action"],

@@ -1,5 +1,5 @@
-//! GitLab. It either sends a secret token as it is, or signs with a signing token in the way of
-//! Standard Webhooks.
+//! GitLab. It either sends a secret token as it is, or uses a signing token as Standard Webhooks
+//! specifies.
 
 use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName, HeaderValue};

@@ -19,7 +19,7 @@ mod slack;
 mod standard;
 mod stripe;
 
-// What they share.
+// Code that the senders' modules share.
 mod body;
 mod description;
 mod fields;

@@ -19,7 +19,7 @@ impl Scheme for Stripe {
         "stripe"
     }
 
-    /// Reads `t=TIMESTAMP,v1=MAC`. Other schemes than `v1` are ignored, which prevents a downgrade.
+    /// Reads `t=TIMESTAMP,v1=MAC`. Schemes other than `v1` are ignored, which prevents a downgrade.
     fn signature(&self, headers: &HeaderMap) -> Result<Signature, Refusal> {
         let mut timestamp = None;
         let mut macs = Vec::new();

@@ -72,7 +72,7 @@ impl Ledger {
     }
 }
 
-/// All the tries at one delivery.
+/// The history of GitHub's attempts to make one delivery.
 pub(super) struct History {
     pub(super) missed: Missed,
     /// Whether it needs no recovery, because it has succeeded or the store has it.
@@ -91,7 +91,7 @@ struct Position {
     row_id: u64,
 }
 
-/// A request of ours for a redelivery. It can take minutes to show in the log.
+/// A redelivery that we have requested. It can take minutes to appear in the log.
 struct Request {
     /// Which redelivery it asked for, counting from one.
     number: usize,

@@ -21,7 +21,7 @@ pub(super) struct Page {
     pub(super) next: Option<String>,
 }
 
-/// One try at a delivery. A redelivery is a new row with the same guid.
+/// One attempt by GitHub to make a delivery. A redelivery is a new row with the same guid.
 #[derive(Deserialize)]
 pub(super) struct Row {
     pub(super) id: u64,
@@ -63,7 +63,7 @@ impl GitHubApi {
 
     /// Asks for the delivery in this row again, and returns whether GitHub agreed.
     ///
-    /// Returns an error for a failure that every other delivery would meet too.
+    /// Returns an error for a failure that would affect every other delivery too.
     pub(super) async fn redeliver(
         &mut self,
         hook: &HookId,

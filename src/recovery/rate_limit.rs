@@ -11,17 +11,18 @@ use crate::net::retry_after::{MAX_WAIT, retry_after};
 /// The secondary limit on the hosts that GitHub runs.
 pub(super) const POINTS_PER_MINUTE: u32 = 900;
 
-/// The wait after a limit that names no time. It doubles with each try.
+/// The wait after a rate-limited response that does not say how long to wait. It doubles with each
+/// try.
 const FIRST_BACKOFF: Duration = Duration::from_secs(60);
 
-/// Returns what a request counts for in the secondary limit.
+/// Returns how many points of the secondary limit a request costs.
 pub(super) fn points(method: &Method) -> u32 {
     if method == Method::GET { 1 } else { 5 }
 }
 
 /// Returns how long the response to try number `tries` asks us to wait before the next request.
 ///
-/// The signs are checked in the order that GitHub's documentation gives.
+/// The headers and status are checked in the order that GitHub's documentation gives.
 pub(super) fn requested_wait(response: &Response<Bytes>, tries: u32) -> Option<Duration> {
     if let Some(wait) = retry_after(response.headers()) {
         return Some(wait);
@@ -50,7 +51,7 @@ fn time_until_reset(headers: &HeaderMap) -> Option<Duration> {
 fn is_rate_limited(response: &Response<Bytes>) -> bool {
     match response.status() {
         StatusCode::TOO_MANY_REQUESTS => true,
-        // Only the message tells a limit from a missing permission.
+        // Only the message distinguishes a rate limit from a missing permission.
         StatusCode::FORBIDDEN => String::from_utf8_lossy(response.body())
             .to_lowercase()
             .contains("rate limit"),

@@ -18,7 +18,8 @@ use crate::store::ReceiptStore;
 /// The longest that any edition of GitHub keeps its delivery log.
 const DEFAULT_WINDOW: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// Rows show in the log minutes late, so each sweep reads this far back into the previous one.
+/// Rows can take minutes to appear in the log, so each sweep reads this far back into the previous
+/// one.
 const OVERLAP: Duration = Duration::from_secs(30 * 60);
 
 const PAGES_PER_PROGRESS_LINE: usize = 10;
@@ -173,7 +174,8 @@ impl Recovery {
             }
         }
 
-        // Only after the last page, or a failed sweep would make the next one skip rows.
+        // This is set only after the last page. Otherwise a failed sweep would make the next one
+        // skip rows.
         self.newest_row = newest_row;
         Ok(rows)
     }

@@ -64,7 +64,7 @@ impl Outcome {
             Self::Accepted => ("accepted", StatusCode::ACCEPTED),
             Self::Duplicate => ("duplicate", StatusCode::OK),
             Self::Replay => ("replay", StatusCode::OK),
-            // A 4xx would mark the hook as failing and be redelivered for ever.
+            // A 4xx would mark the hook as failing, and the delivery would be sent again for ever.
             Self::Ping => ("ping", StatusCode::OK),
             Self::Ignored => ("ignored", StatusCode::OK),
             Self::Malformed => ("malformed", StatusCode::BAD_REQUEST),

@@ -1,4 +1,5 @@
 //! What a worker and an inbox store exchange: requests for work, claimed entries and their results.
+//! To *settle* a job is to record the result of its attempt.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,7 +19,8 @@ pub struct Job {
     pub key: Digest,
     /// The number of times that the entry has been claimed, including this one.
     pub attempt: u32,
-    /// The number of attempts in a row that were taken over without having been settled.
+    /// The number of consecutive attempts whose lease expired and was taken over before their
+    /// worker recorded a result.
     pub crashes: u32,
     /// Whether a handler completed the entry in a transaction, but its worker never settled it.
     /// Such a job only needs settling, and claiming it does not count as an attempt.

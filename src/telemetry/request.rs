@@ -23,7 +23,7 @@ impl Audit {
         }
     }
 
-    /// Runs the stages that follow verification in the delivery's span, and reports their result.
+    /// Runs the layers that follow verification in the delivery's span, and reports their result.
     pub(crate) async fn observe<B, E>(
         self,
         delivery: &Delivery,

@@ -212,7 +212,8 @@ impl WebhookBuilder {
 
     /// Builds the service that commits each delivery to `inbox` and answers 202.
     ///
-    /// Returns an error where [`build`](Self::build) does, and if `dedupe` was called too.
+    /// Returns an error in the same cases as [`build`](Self::build), and if `dedupe` was called
+    /// too.
     pub fn inbox(self, inbox: &Inbox) -> Result<WebhookService<Inbox>, ConfigError> {
         if let Choice::On(_) = self.dedupe {
             return Err(ConfigError::new(

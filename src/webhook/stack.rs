@@ -44,7 +44,7 @@ pub(super) struct Stack {
     /// No later layer sees a byte that is not signed.
     pub(super) verify: VerifyLayer,
     /// The event list comes first, so that an unwanted event is ignored and not forbidden. The
-    /// policy comes before the rate limit, so that what it denies spends nobody's quota.
+    /// policy comes before the rate limit, so that a denied delivery spends no quota.
     pub(super) checks: Vec<Check>,
     /// Last, so that a refused delivery leaves no receipt.
     pub(super) dedupe: Option<DedupeLayer>,

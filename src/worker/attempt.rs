@@ -50,7 +50,8 @@ impl Runner {
         }
     }
 
-    /// Runs the job. If it is a probe, a failure costs `probe_delay` instead of an attempt.
+    /// Runs the job. If it is a probe and fails, it waits for `probe_delay` and no attempt is
+    /// spent.
     pub(super) async fn run<S>(
         &self,
         service: S,
@@ -119,7 +120,7 @@ impl Runner {
         S: Service<Delivery, Error: Into<BoxError>>,
     {
         // The service was ready before the claim. But a limiter that reserves nothing in
-        // `poll_ready` says that to every clone, and it is still right to obey it.
+        // `poll_ready` reports every clone as ready, so readiness is checked again before the call.
         poll_fn(|cx| poll_ready(&mut service, cx))
             .await
             .map_err(Fault::NotReady)?;

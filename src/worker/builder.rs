@@ -154,8 +154,9 @@ where
     /// Handles deliveries and prunes old receipts until `shutdown` resolves, and then lets the
     /// running handlers finish.
     ///
-    /// The worker outlasts outages of the store. It returns an error only if the store is still
-    /// failing at the end of the [grace period](Self::shutdown_grace), with results to record.
+    /// The worker keeps running while the store is down. It returns an error only if the store is
+    /// still failing at the end of the [grace period](Self::shutdown_grace), with results to
+    /// record.
     pub async fn run_until(self, shutdown: impl Future) -> Result<(), StoreError> {
         let inbox = self.inbox.clone();
         tokio::select! {
@@ -177,7 +178,8 @@ where
     }
 
     fn into_driver(self) -> Driver<S> {
-        // Routes that are wrapped in a layer are out of sight here. They warn on their first call.
+        // Routes that are wrapped in a layer cannot be inspected here. They warn on their first
+        // call.
         if self.inbox.has_several_senders()
             && let Some(handlers) = (&self.handler as &dyn Any).downcast_ref::<Handlers>()
         {

@@ -13,9 +13,10 @@ pub(super) enum Ending {
     Failed { delay: Duration, error: String },
     /// The attempt failed, and none follows.
     Dead { error: String },
-    /// The handler put it off. The attempt is given back.
+    /// The handler snoozed it. The attempt is given back.
     Snoozed { delay: Duration, cause: String },
-    /// It failed through no fault of its own, such as a shutdown. The attempt is given back.
+    /// It failed for a reason unrelated to the delivery, such as a shutdown. The attempt is given
+    /// back.
     Postponed { delay: Duration, error: String },
     /// It cannot be run, so it becomes a dead letter without another attempt.
     Rejected { error: String },

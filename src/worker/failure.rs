@@ -39,7 +39,7 @@ impl Failure {
         Self::new(FailureKind::RetryAfter(delay), cause.into())
     }
 
-    /// Puts the delivery off for `delay`, which is at least 100 ms, without spending an attempt.
+    /// Postpones the delivery for `delay`, which is at least 100 ms, without spending an attempt.
     ///
     /// A snooze is not counted as a failure, and a delivery can be snoozed any number of times.
     /// While it waits, it blocks its ordering key and shows `cause` as its error.
@@ -94,7 +94,7 @@ pub(super) enum FailureKind {
 }
 
 impl FailureKind {
-    /// The kind of an error that asks for nothing, and of a panic or a timeout.
+    /// The kind for an ordinary error, a panic or a timeout.
     pub(super) const ORDINARY: Self = Self::Transient {
         least_delay: Duration::ZERO,
     };

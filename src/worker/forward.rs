@@ -86,7 +86,8 @@ impl Forward {
     }
 
     async fn post(self, delivery: Delivery) -> Result<(), BoxError> {
-        // A secret that cannot sign for this sender is a setting to correct, so it is retried.
+        // If the secret cannot sign for this sender, an operator can fix it, so the delivery is
+        // retried.
         let request = self.destination.request(&delivery)?;
 
         let client = &self.destination.client;
@@ -151,8 +152,8 @@ fn failure(status: StatusCode, headers: &HeaderMap) -> Failure {
 
 /// Whether the same request would get this status again, however long we waited.
 ///
-/// Statuses such as 401, 403 and 404 are not among them: a deploy or the rotation of a secret
-/// causes those, and ends them too. Neither is a status that we do not know.
+/// Statuses such as 401, 403 and 404 are not among them: a deploy or the rotation of a secret can
+/// cause those temporarily. An unknown status is not among them either.
 fn rejects_the_request_itself(status: StatusCode) -> bool {
     matches!(
         status.as_u16(),

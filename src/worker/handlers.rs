@@ -149,7 +149,7 @@ impl Handlers {
     ///     .provider(Provider::svix(), Handlers::new().on_raw("invoice.paid", notify));
     /// ```
     ///
-    /// A [custom](Provider::custom) sender is recognised by all of its settings, not just its name.
+    /// A [custom](Provider::custom) sender is recognized by all of its settings, not just its name.
     ///
     /// # Panics
     ///

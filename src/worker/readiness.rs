@@ -48,7 +48,7 @@ where
             let mut next = self.service.clone();
             match poll_ready(&mut next, cx) {
                 Poll::Ready(Ok(())) => ready.push(next),
-                // An error that lasts is reported by the next call.
+                // If the error persists, it is reported by the next call.
                 Poll::Ready(Err(_)) | Poll::Pending => break,
             }
         }

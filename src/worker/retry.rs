@@ -49,7 +49,8 @@ impl RetryPolicy {
 
     /// Whether this delivery may be what keeps killing the process.
     ///
-    /// A crash cannot be blamed on one of several running deliveries, so such a one runs alone.
+    /// If several deliveries are running, nobody can tell which caused a crash. So a suspect runs
+    /// alone.
     pub(super) fn needs_isolation(&self, job: &Job) -> bool {
         job.crashes >= 2 || (job.crashes == 1 && job.attempt >= self.max_attempts)
     }

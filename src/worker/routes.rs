@@ -73,7 +73,7 @@ impl Routes {
             .filter(|route| route.matches(delivery))
             .max_by_key(|route| route.specificity(delivery.provider()))
             .ok_or(RouteError::NoRoute)?;
-        // Any sender can sign any event name, so this route would act on the word of the wrong one.
+        // Any sender can sign any event name, so this route could run for the wrong sender.
         if delivery.facts().notes.several_senders
             && let Some(pattern) = route.pattern_without_sender()
         {
@@ -113,7 +113,7 @@ impl Route {
             && sender.is_none_or(|sender| is_same_sender(sender, delivery.provider()))
     }
 
-    /// Of two patterns that match, the longer says more. Naming the sender breaks a tie.
+    /// Of two patterns that match, the longer is more specific. Naming the sender breaks a tie.
     fn specificity(&self, sender: &Provider) -> (usize, bool) {
         let length = match &self.pattern {
             Some(pattern) => pattern.spelled_by(sender).len(),

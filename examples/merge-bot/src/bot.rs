@@ -66,7 +66,7 @@ async fn on_comment(
     let pull = i64::try_from(event.issue.number)?;
 
     // Reply first. Nothing is retried after the commit below, so a reply that came later could be
-    // lost. This one may run again, and `reply_once` allows for that.
+    // lost. This step may run again on a retry, but `reply_once` does not post twice.
     let reply = command.reply();
     state.github.reply_once(&delivery, &event, reply).await?;
 

@@ -12,8 +12,8 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 /// These run as services, so every flag can come from the environment.
 const SERVICES: [&str; 2] = ["serve", "recover"];
 
-/// The other subcommands are typed by hand. They take only where the store is and how to sign, and
-/// never what to select or whether to ask.
+/// The other subcommands are typed by hand. They read only the store's location and the signing
+/// settings from the environment. Filters and `--yes` must be given as flags.
 const SHARED_FLAGS: [&str; 10] = [
     "inbox",
     "name",

@@ -54,7 +54,7 @@ async fn main() {
     };
     let code = match result {
         Ok(()) => 0,
-        // The reader, such as `head`, has what it wants.
+        // A reader such as `head` has closed the pipe, which is not a failure.
         Err(error) if error.is::<OutputClosed>() => 0,
         Err(error) => {
             STDERR.write_or_drop(format!("error: {}\n", describe(&*error)));

@@ -48,8 +48,7 @@ impl Signing {
         self.secrets_or_variable(SECRET_VARIABLE)
     }
 
-    /// Like [`secrets`](Self::secrets), but with the [variable](Self::secret_variable) that holds
-    /// this sender's.
+    /// Like [`secrets`](Self::secrets), but reads this sender's [variable](Self::secret_variable).
     pub fn secrets_of(&self, provider: &str) -> Result<Secrets> {
         self.secrets_or_variable(&Self::secret_variable(provider))
     }

@@ -1,8 +1,8 @@
 //! Reads the few fields that the layers need from a payload, without parsing the rest.
 //!
-//! This is written by hand because the JSON libraries were measured to take as long as the HMAC
-//! of the same body, or longer. On valid JSON it agrees with `serde_json`, even in that the last
-//! of two equal keys wins.
+//! This is written by hand because the JSON libraries were measured to take as long as the HMAC of
+//! the same body, or longer. On valid JSON it agrees with `serde_json`, including that the last of
+//! two equal keys wins.
 
 mod scan;
 #[cfg(test)]

@@ -145,7 +145,7 @@ impl Strings {
         let mut escaped = std::mem::take(&mut self.first_is_escaped);
         let mut escaping = backslashes & !escaped;
         while escaping != 0 {
-            // The first one left escapes the next byte, even if that is a backslash too.
+            // The first remaining backslash escapes the next byte, even if that is a backslash too.
             let backslash = escaping & escaping.wrapping_neg();
             escaped |= backslash << 1;
             self.first_is_escaped = backslash >> 63;

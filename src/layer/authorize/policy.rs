@@ -98,7 +98,8 @@ impl Policy {
         if verdict.is_ok() {
             verdict = self.check_predicates(delivery).await;
         }
-        // A handshake often names nothing. It is answered, not forbidden, and goes no further.
+        // A handshake often lacks the fields that the rules test. It gets its usual reply instead
+        // of a 403, and does not reach the inner service.
         if verdict.is_err() && delivery.is_handshake() {
             return Err(Refusal::PING);
         }

@@ -7,7 +7,7 @@ use crate::error::ConfigError;
 use crate::provider::Provider;
 
 impl Policy {
-    /// Checks what is wrong for any sender.
+    /// Checks for the mistakes that do not depend on the sender.
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         if let Some((field, _)) = self.rules().find(|&(_, length)| length == 0) {
             return Err(denies_everything(field, "its list is empty"));

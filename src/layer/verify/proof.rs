@@ -133,10 +133,10 @@ impl Proof {
     }
 }
 
-/// The secret that a request has shown it knows.
+/// The secret that matched a request's signature or token.
 struct Signer<'a> {
     secret: &'a Secret,
-    /// `None` if the request showed the secret itself, as a token.
+    /// `None` if the request sent the secret itself, as a token.
     mac: Option<Mac>,
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct Verifier {
     reader: BodyReader,
 }
 
-/// What was read from the head of a request that gives no reason to refuse it.
+/// The values read from a request's head, once the head has passed its checks.
 pub(crate) struct CheckedHead {
     signature: Signature,
     length: Length,
@@ -104,8 +104,8 @@ impl Verifier {
                 Err(refusal) => return Ok(telemetry::unverified(refusal).unverified_response()),
             };
             let rest = async {
-                // A tenant can sign any body, so its policy is a part of verification. No later
-                // layer sees one tenant speak for another, whichever layers there are.
+                // A tenant can sign any body, so its policy is a part of verification. That way one
+                // tenant cannot impersonate another, whichever layers follow.
                 if let Some(policy) = tenant_policy
                     && let Err(refusal) = policy.check(&delivery).await
                 {
@@ -187,7 +187,7 @@ impl Received {
     }
 }
 
-/// Refuses a request for what its head says.
+/// Refuses a request because of its head, without buffering its body.
 pub(crate) fn refuse_unread<R, E>(
     request: Request<impl Body + Send + 'static>,
     refusal: Refusal,

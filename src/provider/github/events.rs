@@ -1,6 +1,7 @@
 //! What is known about GitHub's events.
 //!
-//! An unknown event is accepted. It is assumed that it can repeat, and can carry any field.
+//! An unknown event is accepted. It is assumed to be able to occur twice with the same bytes, and
+//! to carry any field.
 
 use super::payload;
 use crate::delivery::Field;
@@ -21,7 +22,7 @@ pub(super) fn knows(pattern: &str) -> bool {
     })
 }
 
-/// Whether each such delivery carries a new commit or the id of a new object.
+/// Whether every delivery of this event and action carries a new commit or the id of a new object.
 ///
 /// Toggles, dispatches and changes of membership do not, so two of them can have equal bytes.
 pub(super) fn never_repeats(event: &str, action: Option<&str>) -> bool {

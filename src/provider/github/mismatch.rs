@@ -28,7 +28,7 @@ const DELETABLE_SUBJECTS: [&str; 18] = [
     "starred_at",
 ];
 
-/// Whether the payload belongs to another event than `event`.
+/// Whether the payload belongs to an event other than `event`.
 pub(super) fn contradicts(event: &str, action: Option<&str>, payload: &Document) -> bool {
     // The caller of a repository dispatch picks its action, so it could pass for almost anything.
     if payload.has("client_payload") {

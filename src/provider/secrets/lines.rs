@@ -1,7 +1,7 @@
 //! Finds the secrets among the lines of a file or variable.
 //!
-//! A comment or heading that became a key would let anyone sign. So a line is skipped if it is
-//! certainly not a secret, and refused if that is in doubt.
+//! If a comment or heading were mistaken for a secret, anyone could guess it and sign with it. So a
+//! line is skipped if it is certainly not a secret, and refused if that is in doubt.
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -177,7 +177,7 @@ impl Entries {
         old.len() as u64
     }
 
-    /// Gives an unfinished row a fresh start, unless it is running.
+    /// Resets an unfinished row's attempts and makes it run again, unless it is running.
     fn redeliver(&mut self, number: i64, now: Duration) {
         if let Some(row) = self.by_number.get_mut(&number)
             && row.state == State::Processing

@@ -88,7 +88,7 @@ async fn next_batch<Item, Output>(
 
     let mut next = Some(calls.recv().await?);
     while let Some(call) = next {
-        // A caller that has given up does not rely on its call.
+        // Skip a call whose caller has stopped waiting, since nothing relies on it.
         if !call.reply.is_closed() {
             bytes += call.bytes;
             items.push(call.item);

@@ -13,7 +13,7 @@ use super::pool::PostgresPool;
 use crate::error::BoxError;
 use crate::store::StoreError;
 
-/// How often a statement is sent again after a deadlock or a serialization failure.
+/// How many times a statement is retried after a deadlock or a serialization failure.
 const CONFLICT_RETRIES: u32 = 3;
 
 /// The schema's functions rely on each statement seeing what was committed before it started.
@@ -52,7 +52,7 @@ impl Database {
         })
     }
 
-    /// Returns a handle whose statements take their order from an index wherever one can give it.
+    /// Returns a handle whose statements use an index instead of a sort wherever they can.
     ///
     /// A queue swings between empty and huge faster than its statistics follow. A planner that
     /// believes the queue is empty would read and sort all of it. The schema's functions carry the
@@ -160,8 +160,8 @@ async fn query_in_transaction(
     sql: &str,
     params: Params<'_>,
 ) -> Result<Vec<Row>, tokio_postgres::Error> {
-    // The first poll queues all three. So they take one round trip, and dropping this future cannot
-    // leave the transaction open.
+    // The first poll queues `BEGIN`, the statement and `COMMIT`. So they take one round trip, and
+    // dropping this future cannot leave the transaction open.
     let (begun, rows, committed) = join3(
         client.batch_execute(begin),
         client.query_typed(sql, params),

@@ -35,7 +35,8 @@ impl Target {
         }
         config.keepalives_idle(config.get_keepalives_idle().min(MAX_KEEPALIVE_IDLE));
 
-        // Whoever names roots wants the server checked, so plain text is not a fallback.
+        // Setting `sslrootcert` asks for the server to be verified, so never fall back to plain
+        // text.
         if root_file.is_some() && config.get_ssl_mode() == SslMode::Prefer {
             config.ssl_mode(SslMode::Require);
         }

@@ -75,7 +75,8 @@ fn enable_wal(connection: &Connection) -> Result<(), StoreError> {
     let mut tries = 0;
     let mode: String = loop {
         match connection.pragma_update_and_check(None, "journal_mode", "WAL", |row| row.get(0)) {
-            // When two processes switch a new file at once, SQLite skips the busy handler.
+            // When two processes switch a new file to WAL mode at once, SQLite skips the busy
+            // handler.
             Err(error) if is_busy(&error) && wait_for_lock(tries) => tries += 1,
             result => break result.map_err(store_error)?,
         }

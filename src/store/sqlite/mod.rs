@@ -16,7 +16,7 @@ pub use self::store::SqliteStore;
 use super::{StoreError, StoreErrorKind};
 
 fn store_error(error: rusqlite::Error) -> StoreError {
-    // SQLite reports a busy database only after the busy handler has waited in vain.
+    // SQLite reports a busy database only after the busy handler has timed out.
     if file::is_busy(&error) {
         return StoreError::new(error).with_kind(StoreErrorKind::Timeout);
     }

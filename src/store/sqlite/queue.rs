@@ -212,7 +212,7 @@ fn requeue(
     enqueue(tx, number, ordering_key)
 }
 
-/// Gives a fresh start to a delivery that has failed or whose lease has expired.
+/// Resets the attempts of a delivery that has failed or whose lease has expired.
 ///
 /// A failed one becomes due. An expired one is due already, and its token stays valid until another
 /// worker claims it.

@@ -53,7 +53,8 @@ pub(super) fn list(
     filter: &Filter,
 ) -> rusqlite::Result<Vec<Entry>> {
     let query = match filter.state {
-        // These are few in a long history. CROSS JOIN makes SQLite start from the queue.
+        // Few entries in a long history are in these states. CROSS JOIN makes SQLite start from the
+        // queue.
         Some(State::Dead | State::Failed | State::Processing) => format!(
             include_str!("sql/list.sql"),
             join = "webhook_queue q CROSS JOIN webhook_deliveries d",

@@ -74,7 +74,7 @@ fn stopped() -> StoreError {
     StoreError::message("the thread that writes to SQLite has stopped")
 }
 
-/// The thread's side of the file.
+/// The database file and its connection, which the writer thread owns.
 struct Database {
     path: PathBuf,
     /// `None` after a failure. The next write opens a new one.
@@ -197,7 +197,7 @@ where
     }
 
     fn run(&mut self, tx: Transaction<'_>) -> Result<(), BoxError> {
-        // A caller that has given up does not rely on the write.
+        // Skip a write whose caller has stopped waiting, since nothing relies on it.
         if self.reply.is_closed() {
             return Ok(());
         }

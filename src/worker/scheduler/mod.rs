@@ -1,4 +1,4 @@
-//! Decides what a worker claims, when it rests and which deliveries run alone.
+//! Decides what a worker claims, when it backs off and which deliveries run alone.
 //!
 //! The [`Scheduler`] calls no store and no handler, and reads no clock. The driver tells it what
 //! has happened and what time it is, and asks it what to do next.
@@ -31,10 +31,10 @@ const MAX_BATCH: usize = 1024;
 /// this time and leave room for a whole batch, rather than for one delivery after another.
 const BATCH_WINDOW: Duration = Duration::from_millis(1);
 
-/// How long the store is left alone after an error.
+/// How long to back off after an error from the store.
 const STORE_REST: Duration = Duration::from_millis(200);
 
-/// How long the service is left alone after an error from `poll_ready`.
+/// How long to back off after an error from the service's `poll_ready`.
 pub(super) const SERVICE_REST: Duration = Duration::from_secs(1);
 
 const CRASHED: &str = "the process died or stalled during each of the last attempts";
@@ -64,9 +64,11 @@ enum Phase {
     Working,
     /// Claims until nothing is due.
     Draining {
-        /// The entries that were put off at no cost in attempts, which could go on for ever.
+        /// The entries that were postponed without spending an attempt. Running them again could
+        /// keep the drain going for ever.
         put_off: HashSet<i64>,
-        /// Claims on such entries. They are held, not run, so that those behind them come up.
+        /// Claims on such entries. They are held without being run, so that the next claim reaches
+        /// the entries behind them.
         set_aside: Vec<Ticket>,
     },
     /// Claims nothing, and lets running handlers finish.
@@ -330,7 +332,8 @@ impl Scheduler {
         self.store_rest_ends = now + STORE_REST;
     }
 
-    /// Returns the leases that the store should renew now, if any. Renewals never rest.
+    /// Returns the leases that the store should renew now, if any. Renewals continue while the
+    /// worker backs off.
     pub(super) fn start_renewal(&mut self, now: Instant) -> Option<Vec<Ticket>> {
         self.leases.start_renewal(now)
     }

@@ -53,7 +53,8 @@ impl Results {
     /// Takes the new state of each entry in the batch, and returns the batch's tickets.
     pub(super) fn batch_recorded(&mut self, states: &[Option<State>]) -> Vec<Ticket> {
         for ((ticket, ending), state) in self.sent.iter().zip(states) {
-            // The store has the last word: a handler may have completed its own delivery.
+            // The store's state takes precedence, because a handler may have completed its own
+            // delivery.
             match (state, ending) {
                 (None, _) => telemetry::result_refused(ticket.entry),
                 (Some(State::Completed), _) => self.totals.completed += 1,

@@ -46,7 +46,7 @@ pub async fn discard(
     while let Some(page) = pages.next(MAX_PAGE).await? {
         selected += page.len() as u64;
         for mut row in page.into_iter().filter(|row| can_discard(&row.entry)) {
-            // The text is not needed, and over a large backlog it would add up.
+            // The summary is not needed, and for a large backlog it would take much memory.
             row.entry.summary = Default::default();
             row.entry.error = None;
             counted.push(row);
@@ -81,7 +81,7 @@ fn can_discard(entry: &Entry) -> bool {
     matches!(entry.state, State::Received | State::Failed | State::Dead)
 }
 
-/// Asks on a terminal. Returns an error anywhere else, and unless the answer is yes.
+/// Asks for confirmation. Returns an error if there is no terminal or the answer is not yes.
 fn confirm(total: usize, not_dead: usize) -> Result<()> {
     let noun = if total == 1 { "delivery" } else { "deliveries" };
     let warning =

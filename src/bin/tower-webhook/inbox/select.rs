@@ -27,7 +27,7 @@ pub struct Selection {
     /// Only this repository, by name or id
     #[arg(long, alias = "repository")]
     repo: Option<String>,
-    /// Only those signed with the secret of this label
+    /// Only those signed with the secret that has this label
     #[arg(long, value_name = "LABEL")]
     secret_label: Option<String>,
     /// Only those received since this time: an age such as 2h, or a UTC time such as

@@ -1,4 +1,4 @@
-//! Small payloads in the shape of each sender's own.
+//! Small sample payloads in each sender's format.
 
 use serde_json::{Value, json};
 

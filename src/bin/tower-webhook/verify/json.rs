@@ -1,4 +1,4 @@
-//! Lays JSON out again as senders write it.
+//! Reformats JSON in the ways that senders format it.
 //!
 //! This works on tokens, because parsing would lose the order of keys and the spelling of numbers.
 
