@@ -74,17 +74,23 @@ impl EventPattern {
         std::iter::once(self.as_str()).chain(alias)
     }
 
+    #[inline]
     pub(crate) fn matches(&self, delivery: &Delivery) -> bool {
         let pattern = self.spelled_by(delivery.provider());
-        let event = delivery.event();
-        // Lengths and dots rule out most of a long list, so names are compared last.
-        if let Some((start, rest)) = event.split_at_checked(pattern.len()) {
-            return (rest.is_empty() || rest.starts_with('.')) && start == pattern;
-        }
-        let Some((start, rest)) = pattern.split_at_checked(event.len()) else {
-            return false;
-        };
-        let action = rest.strip_prefix('.');
-        action.is_some() && action == delivery.action() && start == event
+        // The first letter rules out most of a long list.
+        pattern.as_bytes().first() == delivery.event().as_bytes().first()
+            && covers(pattern, delivery)
     }
+}
+
+fn covers(pattern: &str, delivery: &Delivery) -> bool {
+    let event = delivery.event();
+    if let Some(rest) = event.strip_prefix(pattern) {
+        let scheme = delivery.provider().scheme();
+        return rest.is_empty() || (rest.starts_with('.') && scheme.has_event_hierarchy());
+    }
+    let wanted = pattern
+        .strip_prefix(event)
+        .and_then(|rest| rest.strip_prefix('.'));
+    wanted.is_some() && wanted == delivery.action()
 }

@@ -98,6 +98,6 @@ fn without_values(error: &serde_json::Error) -> String {
     } else if !error.is_data() || message.starts_with("missing field `") {
         message.to_owned()
     } else {
-        "the type refuses this value".to_owned()
+        "the value is not valid for this type".to_owned()
     }
 }

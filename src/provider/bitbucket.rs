@@ -89,7 +89,7 @@ impl Scheme for Bitbucket {
             )
     }
 
-    fn may_name(&self, field: Field, event: Option<&str>) -> bool {
+    fn may_have_field(&self, field: Field, event: Option<&str>) -> bool {
         match field {
             Field::Installation => false,
             Field::Ref => event.is_none_or(has_ref),

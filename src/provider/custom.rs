@@ -222,6 +222,11 @@ impl Scheme for Custom {
         self.signature.read(headers)
     }
 
+    fn has_event_hierarchy(&self) -> bool {
+        let event = self.settings.event.as_ref();
+        event.is_some_and(|location| !location.is_header)
+    }
+
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
         let id = match &self.settings.id {
             Some(header) if header.is_header => id_from_header(header.read_header(headers))?,

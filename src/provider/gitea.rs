@@ -97,7 +97,7 @@ impl Scheme for Gitea {
         )
     }
 
-    fn may_name(&self, field: Field, event: Option<&str>) -> bool {
+    fn may_have_field(&self, field: Field, event: Option<&str>) -> bool {
         match field {
             Field::Installation => false,
             Field::Ref => event.is_none_or(payload::has_ref),

@@ -108,7 +108,7 @@ impl Scheme for GitLab {
         }
     }
 
-    fn may_name(&self, field: Field, event: Option<&str>) -> bool {
+    fn may_have_field(&self, field: Field, event: Option<&str>) -> bool {
         match field {
             Field::Installation => false,
             Field::Ref => {

@@ -62,6 +62,12 @@ pub(crate) trait Scheme: Send + Sync + 'static {
         false
     }
 
+    /// Whether a pattern also covers the dotted event names below it. That is safe only if the name
+    /// is signed. Otherwise a captured body could be sent again as `orders.1`, `orders.2` and so on.
+    fn has_event_hierarchy(&self) -> bool {
+        false
+    }
+
     /// Whether this sender is known to send the `event` or `event.action`.
     fn knows(&self, _pattern: &str) -> bool {
         true
@@ -73,7 +79,7 @@ pub(crate) trait Scheme: Send + Sync + 'static {
     }
 
     /// Whether the event can carry the field. With `None`, whether any event can.
-    fn may_name(&self, _field: Field, _event: Option<&str>) -> bool {
+    fn may_have_field(&self, _field: Field, _event: Option<&str>) -> bool {
         false
     }
 

@@ -90,6 +90,7 @@ impl Signature {
 }
 
 /// An HMAC in progress. Its state is zeroed when it is dropped.
+#[derive(Clone)]
 pub(crate) struct Key(Hmac<Sha256>);
 
 impl Key {

@@ -66,6 +66,10 @@ impl Scheme for Standard {
         decode_key(secret).ok_or("those are `whsec_` followed by base64")
     }
 
+    fn has_event_hierarchy(&self) -> bool {
+        true
+    }
+
     fn describe(&self, headers: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
         let id = id_from_header(name_header(headers, &self.header_names(headers).id))?;
         // The standard recommends a `type`, but does not require one.

@@ -35,6 +35,10 @@ impl Scheme for Stripe {
         Signature::timestamped(macs, timestamp, format!("{timestamp}."))
     }
 
+    fn has_event_hierarchy(&self) -> bool {
+        true
+    }
+
     fn describe(&self, _: &HeaderMap, payload: &Document) -> Result<Description, Refusal> {
         let id = id_from_body(payload.get("id").text())?;
         let event = event_from_body(payload.get("type").text())?;

@@ -21,8 +21,8 @@ mod api;
 mod app_key;
 mod credential;
 mod error;
+mod histories;
 mod hook;
-mod ledger;
 mod log;
 #[cfg(feature = "guards")]
 mod meta;

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::api::GitHubApi;
 use super::error::RecoveryError;
+use super::histories::{Histories, Verdict};
 use super::hook::HookId;
-use super::ledger::{Ledger, Verdict};
 use super::log::FIRST_PAGE;
 use super::report::Report;
 use super::stores::Stores;
@@ -37,7 +37,7 @@ pub struct Recovery {
     window: Duration,
     include_refusals: bool,
     is_dry_run: bool,
-    ledger: Ledger,
+    histories: Histories,
     /// The time of the newest row read so far, by GitHub's clock.
     newest_row: Option<SystemTime>,
 }
@@ -52,7 +52,7 @@ impl Recovery {
             window: DEFAULT_WINDOW,
             include_refusals: false,
             is_dry_run: false,
-            ledger: Ledger::default(),
+            histories: Histories::default(),
             newest_row: None,
         }
     }
@@ -140,7 +140,7 @@ impl Recovery {
         }
     }
 
-    /// Reads the new rows into the ledger, and returns how many it read.
+    /// Reads the new rows into the histories, and returns how many it read.
     ///
     /// The API cannot filter by time, so this pages back from the newest row.
     async fn read_log(&mut self) -> Result<u64, RecoveryError> {
@@ -151,7 +151,7 @@ impl Recovery {
             Some(newest) => window_start.max(newest - OVERLAP),
             None => window_start,
         };
-        self.ledger.prune(window_start, read_from);
+        self.histories.prune(window_start, read_from);
 
         let mut rows = 0;
         let mut newest_row = self.newest_row;
@@ -161,7 +161,7 @@ impl Recovery {
         while visited.insert(query.clone()) {
             let page = self.api.log_page(&self.hook, &query).await?;
             for row in page.rows.iter().filter(|row| row.delivered_at >= read_from) {
-                self.ledger.record(row);
+                self.histories.record(row);
                 newest_row = newest_row.max(Some(row.delivered_at));
                 rows += 1;
             }
@@ -183,7 +183,7 @@ impl Recovery {
     /// Asks for the deliveries that are due, and accounts for every unsettled one in `report`.
     async fn request_missed(&mut self, report: &mut Report) -> Result<(), RecoveryError> {
         let mut due = Vec::new();
-        for (verdict, history) in self.ledger.unsettled(self.include_refusals) {
+        for (verdict, history) in self.histories.unsettled(self.include_refusals) {
             if self.stores.contains(&history.missed).await? {
                 history.is_settled = true;
                 report.held += 1;

@@ -103,7 +103,7 @@ pub(crate) fn crashed(entry: i64, error: &str) {
 pub(crate) fn result_refused(entry: i64) {
     tracing::warn!(
         entry,
-        "the result was refused: it was recorded already, or another worker took over"
+        "the store did not record this result: it was recorded already, or another worker took over"
     );
 }
 

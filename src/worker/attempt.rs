@@ -15,7 +15,7 @@ use super::ending::{Ending, Health, Report};
 use super::failure::FailureKind;
 use super::readiness::{NotReady, panic_message, poll_ready};
 use super::retry::RetryPolicy;
-use super::scheduler::SERVICE_REST;
+use super::scheduler::SERVICE_BACKOFF;
 use crate::delivery::{Attempt, Delivery};
 use crate::error::{BoxError, one_line};
 use crate::inbox::{Inbox, Unreadable};
@@ -142,7 +142,7 @@ impl Runner {
         let error = fault.message();
         let delay = match (fault, fault.failure_kind(), probe_delay) {
             (Fault::Cancelled(Cancel::Shutdown), ..) => Duration::ZERO,
-            (Fault::NotReady(_), ..) => SERVICE_REST,
+            (Fault::NotReady(_), ..) => SERVICE_BACKOFF,
             (_, FailureKind::Transient { least_delay }, Some(probe_delay))
                 if fault.health() == Health::Down =>
             {

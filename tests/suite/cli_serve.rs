@@ -232,7 +232,7 @@ async fn pending_forwards_survive_a_restart_without_forward() {
     // Without `--forward`, only the new delivery is printed.
     let mut server = start_serve(dir.path(), "").await;
     http.deliver(server.addr, &push_to(4, 2)).await;
-    server.says("waits to be forwarded").await;
+    server.says("accepted for forwarding").await;
     eventually(async || !server.handled().is_empty()).await;
     server.terminate().await;
     assert_eq!(server.handled(), ["id-4"]);
@@ -248,7 +248,7 @@ async fn pending_forwards_survive_a_restart_without_forward() {
 }
 
 #[tokio::test]
-async fn a_delivery_that_another_handler_has_tried_is_not_printed() {
+async fn a_backlog_that_another_handler_has_tried_is_not_printed() {
     let dir = scratch();
     let store = SqliteStore::open(dir.path().join("webhooks.db"))
         .await
@@ -265,9 +265,21 @@ async fn a_delivery_that_another_handler_has_tried_is_not_printed() {
     inbox.accept(&push(2).delivery()).await.unwrap();
 
     let mut server = start_serve(dir.path(), "").await;
-    server.says("belongs to another handler").await;
+    Http::new().deliver(server.addr, &push(3)).await;
+    eventually(async || {
+        let errors = entries(&inbox)
+            .await
+            .into_iter()
+            .filter_map(|entry| entry.error);
+        errors
+            .filter(|error| error.contains("another handler"))
+            .count()
+            == 2
+    })
+    .await;
     server.terminate().await;
-    assert_eq!(server.handled(), ["id-2"]);
+    assert_eq!(server.handled(), ["id-3"]);
+    assert_eq!(count(&inbox, State::Received).await, 1);
     assert_eq!(count(&inbox, State::Failed).await, 1);
 }
 

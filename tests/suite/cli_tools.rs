@@ -216,7 +216,7 @@ async fn verify_names_the_likely_cause_of_a_mismatch() {
         (right[..60].to_owned(), "malformed"),
         (signature_of(form, SECRET), "decoded JSON"),
         (sign(INDENTED, SECRET), "JSON was reformatted"),
-        (sign(COMPACT, "another"), "the secret is another one"),
+        (sign(COMPACT, "another"), "the secret is wrong"),
     ] {
         verify(COMPACT, &signature).await.fails_with(cause);
     }

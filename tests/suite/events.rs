@@ -216,3 +216,19 @@ fn assert_build_fails(builder: WebhookBuilder, cause: &str) {
     let error = builder.build().unwrap_err().to_string();
     assert!(error.contains(cause), "expected {cause:?}: {error}");
 }
+
+#[tokio::test]
+async fn an_unsigned_event_name_must_match_as_a_whole() {
+    let custom = provider::CustomHmac::new("acme", "x-signature");
+    let custom = custom.event(provider::Location::header("x-event"));
+    for sender in [
+        Provider::shopify(),
+        Provider::bitbucket_cloud(),
+        Provider::custom(custom).unwrap(),
+    ] {
+        let app = App::new(Webhook::builder(sender.clone(), secrets()).events(["orders"]));
+        let named = |name| event(name, json!({})).provider(sender.clone());
+        assert_eq!(app.outcome(&named("orders")).await, Outcome::Processed);
+        assert_eq!(app.outcome(&named("orders.1")).await, Outcome::Ignored);
+    }
+}

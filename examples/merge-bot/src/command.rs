@@ -14,6 +14,8 @@ impl Command {
     pub fn find(event: &CommentEvent) -> Option<Self> {
         let is_pull_request = event.issue.pull_request.is_some();
         // The signature proves that GitHub sent the comment, not that its author may give orders.
+        // These associations include read-only members. A bot that really merges should ask the
+        // API for the author's permission instead.
         let is_maintainer = matches!(
             event.comment.author_association,
             Some(Owner | Member | Collaborator)

@@ -58,10 +58,9 @@ impl GitHub {
         let client = client.lock().await;
         match post_unless_present(&client, owner, repository, event, text).await {
             Ok(()) => Ok(()),
-            // Retrying would only hold up this command and the repository's later ones.
+            // For example, the App has lost its access. Retrying would hold up the whole repository.
             Err(octocrab::Error::GitHub { source, .. }) if is_permanent(&source) => {
-                tracing::warn!(status = %source.status_code, "GitHub does not allow a reply");
-                Ok(())
+                Err(Failure::permanent(source).into())
             }
             Err(error) => Err(error.into()),
         }
@@ -101,8 +100,15 @@ async fn post_unless_present(
     }
 
     let body = format!("{text}\n\n{marker}");
-    issues.create_comment(event.issue.number, body).await?;
-    Ok(())
+    match issues.create_comment(event.issue.number, body).await {
+        Ok(_) => Ok(()),
+        // The command still counts if the conversation is locked.
+        Err(octocrab::Error::GitHub { source, .. }) if is_permanent(&source) => {
+            tracing::warn!(status = %source.status_code, "GitHub does not allow a reply");
+            Ok(())
+        }
+        Err(error) => Err(error),
+    }
 }
 
 fn is_reply(comment: &Comment, marker: &str) -> bool {

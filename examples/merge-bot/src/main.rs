@@ -9,8 +9,8 @@
 //! cargo run
 //! ```
 //!
-//! The App needs write access to pull requests and a subscription to issue comments. For an
-//! Enterprise Server, also set `GITHUB_API_URL`.
+//! The App needs write access to pull requests, read access to issues, and a subscription to issue
+//! comments. For an Enterprise Server, also set `GITHUB_API_URL`.
 
 mod bot;
 mod command;

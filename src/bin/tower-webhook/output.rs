@@ -21,8 +21,8 @@ const QUEUE_LENGTH: usize = 8192;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Both streams can lead to one pipe. Their threads hold this for reading while they write, so
-/// whoever holds it for writing knows that they are not taking up the pipe's room.
+/// Both streams may share one pipe. The writer threads hold a read lock while they write, so
+/// holding the write lock guarantees that neither is filling the pipe.
 static WRITING: RwLock<()> = RwLock::new(());
 
 /// Writes a line to standard output. Returns an error if the reader does not take it in time.
@@ -106,7 +106,7 @@ fn write_messages(mut stream: impl Write, messages: &Receiver<Message>, dropped:
         let mut bytes = Vec::new();
         let mut waiting = Vec::new();
         for message in std::iter::once(first).chain(messages.try_iter().take(QUEUE_LENGTH)) {
-            // A line whose writer has given up is written when its delivery is tried again.
+            // Skip a line whose caller has timed out. It is printed when its delivery is retried.
             if message
                 .written
                 .as_ref()
@@ -138,8 +138,41 @@ fn stdout_has_room_for(line: &[u8]) -> bool {
 
     /// A pipe that polls as writable takes at least this much, on any POSIX system.
     const PIPE_BUF: usize = 512;
+    static DESTINATION: LazyLock<Destination> = LazyLock::new(Destination::of_stdout);
 
-    let stdout = io::stdout();
-    let mut streams = [PollFd::new(&stdout, PollFlags::OUT)];
-    line.len() <= PIPE_BUF && poll(&mut streams, Some(&Timespec::default())) == Ok(1)
+    match *DESTINATION {
+        Destination::File => true,
+        Destination::Terminal => false,
+        Destination::Pipe => {
+            let stdout = io::stdout();
+            let mut streams = [PollFd::new(&stdout, PollFlags::OUT)];
+            line.len() <= PIPE_BUF && poll(&mut streams, Some(&Timespec::default())) == Ok(1)
+        }
+    }
+}
+
+#[cfg(unix)]
+#[derive(Clone, Copy)]
+enum Destination {
+    /// A file or `/dev/null`, which has no reader to wait for.
+    File,
+    /// It may block even when it polls as writable.
+    Terminal,
+    /// A pipe or a socket.
+    Pipe,
+}
+
+#[cfg(unix)]
+impl Destination {
+    fn of_stdout() -> Self {
+        use rustix::fs::{FileType, fstat};
+
+        if io::IsTerminal::is_terminal(&io::stdout()) {
+            return Self::Terminal;
+        }
+        match fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+            Ok(FileType::RegularFile | FileType::CharacterDevice) => Self::File,
+            _ => Self::Pipe,
+        }
+    }
 }

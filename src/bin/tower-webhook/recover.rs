@@ -72,7 +72,7 @@ pub async fn run(args: Args) -> Result<()> {
     let report = sweep_and_print(&mut recovery, args.dry_run).await?;
     ensure!(
         report.rejected.is_empty(),
-        "GitHub would not redeliver {} of them",
+        "GitHub refused to redeliver {} deliveries",
         report.rejected.len()
     );
     Ok(())
@@ -108,7 +108,7 @@ async fn configure(args: &Args) -> Result<Recovery> {
     if let Some(url) = &args.inbox {
         let store = StoreUrl::parse(url)?.existing()?;
         let name = store.name(args.name.as_deref())?;
-        recovery = recovery.inbox(&Inbox::new(name, store.inbox().await?));
+        recovery = recovery.inbox(&Inbox::try_new(name, store.inbox().await?)?);
     }
     if let Some(url) = &args.dedupe {
         let store = StoreUrl::parse(url)?.existing()?;

@@ -36,7 +36,7 @@ impl Policy {
         let scheme = provider.scheme();
         let sender = provider.name();
         for (field, _) in self.rules() {
-            if !scheme.may_name(field, None) {
+            if !scheme.may_have_field(field, None) {
                 return Err(denies_everything(
                     field,
                     &format!("{sender} names no {field}"),
@@ -47,7 +47,7 @@ impl Policy {
             }
             if let Some(event) = events
                 .iter()
-                .find(|event| !scheme.may_name(field, Some(event)))
+                .find(|event| !scheme.may_have_field(field, Some(event)))
             {
                 let advice = match field {
                     Field::Repository => "add an owner or installation rule, or drop the event",

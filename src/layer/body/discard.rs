@@ -22,7 +22,7 @@ static SLOTS: Semaphore = Semaphore::const_new(128);
 const TOTAL_TIMEOUT: Duration = Duration::from_secs(10);
 const FRAME_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A rest of this size fits the sender's socket buffer, so its write succeeds anyway.
+/// If no more than this remains, it fits in the sender's socket buffer, so the write succeeds anyway.
 const FITS_SOCKET_BUFFER: u64 = 16 << 10;
 
 /// Reads the rest of a refused body in the background and throws it away. The reply does not wait.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-/// Bodies of this size and more leave a part of the budget to smaller ones.
+/// Bodies of at least this size are large, and may use only half of the budget.
 pub(super) const LARGE: usize = 256 << 10;
 
 /// What an open request costs besides its headers and body: its task, and the server's stream.
@@ -20,7 +20,7 @@ const LARGEST_SERVER_BUFFER: usize = 512 << 10;
 const FIRST_BYTES: usize = 4 << 10;
 
 /// An upload keeps pace if it would be whole within the time that GitHub waits.
-const PACE: Duration = Duration::from_secs(10);
+const TARGET_UPLOAD_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Upload {
@@ -80,12 +80,13 @@ impl Upload {
         expected.saturating_sub(self.received)
     }
 
-    /// A sender can catch up with the pace but never get ahead, so a burst buys no time to stall.
+    /// An upload can make up its lag but cannot get ahead of schedule, so a burst does not allow
+    /// a later stall.
     pub(super) fn receive(&mut self, bytes: usize, now: Instant) {
         self.received += bytes;
         self.largest_frame = self.largest_frame.max(bytes);
         let share = bytes as f64 / self.size().max(FIRST_BYTES) as f64;
-        self.on_pace_at = now.min(self.on_pace_at + PACE.mul_f64(share));
+        self.on_pace_at = now.min(self.on_pace_at + TARGET_UPLOAD_TIME.mul_f64(share));
     }
 
     /// How far it has fallen behind the pace. A pause is not its fault, and does not count.

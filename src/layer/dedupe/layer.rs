@@ -15,7 +15,7 @@ use crate::response::{ResponseBody, ResponseFuture};
 use crate::store::{ReceiptStore, STORE_TIMEOUT, Terms};
 use crate::telemetry;
 
-/// Deduplicates deliveries that are handled inside their request. It must stand behind verification.
+/// Deduplicates deliveries that are handled inside their request. It must come after verification.
 ///
 /// If the sender hangs up, the handler still runs to its end and its result is recorded.
 #[derive(Debug, Clone)]
@@ -88,7 +88,7 @@ impl DedupeLayer {
         self
     }
 
-    /// Sets which deliveries are recognised by their signed bytes as well as by their id.
+    /// Sets which deliveries are recognized by their signed bytes as well as by their id.
     pub fn replay_guard(mut self, guard: ReplayGuard) -> Self {
         Arc::make_mut(&mut self.runner).replay_guard = guard;
         self

@@ -97,7 +97,7 @@ impl Runner {
     }
 
     async fn fail(&self, lease: Lease) {
-        // If the store misses this, the lease runs out by itself.
+        // If this call fails, the lease expires by itself.
         if let Err(error) = timed(self.store_timeout, self.store.fail(lease)).await {
             error.report();
         }
@@ -122,8 +122,8 @@ impl Runner {
         Ok(())
     }
 
-    /// Any answer ends this. A refusal may mean that an earlier try was recorded and only its
-    /// answer was lost.
+    /// Stops at any answer from the store. `false` may mean that an earlier try was recorded but
+    /// its reply was lost.
     async fn retry_completion(&self, lease: Lease) {
         let mut delay = FIRST_RETRY_DELAY;
         loop {

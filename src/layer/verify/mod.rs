@@ -10,11 +10,11 @@
 //! ```
 
 mod layer;
-mod proof;
 mod tenant;
+mod verification;
 mod verifier;
 
 pub use self::layer::{Verify, VerifyLayer};
-pub use self::proof::{verify, verify_signature};
 pub use self::tenant::{Hook, Tenant, Tenants};
+pub use self::verification::{verify, verify_signature};
 pub(crate) use self::verifier::refuse_unread;

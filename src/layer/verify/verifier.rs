@@ -1,5 +1,6 @@
 //! Verifies a request as it arrives. Both the layer and the builder's stack run this.
 
+use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -9,23 +10,25 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Request};
 use http_body::Body;
 
-use super::proof::Proof;
 use super::tenant::Tenants;
+use super::verification::{self, Verification};
 use crate::authorize::policy::Policy;
 use crate::body::{BodyReader, Buffered, Length, Limits, Reservation, discard};
 use crate::delivery::Delivery;
 use crate::error::ConfigError;
-use crate::provider::{Provider, Signature};
+use crate::provider::{Key, Provider, Signature};
 use crate::response::{Refusal, Reply, ResponseFuture};
 use crate::runtime::offload;
 use crate::telemetry::{self, Audit};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Verifier {
     provider: Provider,
     tenants: Tenants,
+    /// Prepared once if the secrets are fixed.
+    first_key: Option<Key>,
     reader: BodyReader,
 }
 
@@ -39,7 +42,7 @@ pub(crate) struct CheckedHead {
 struct Received {
     bytes: Bytes,
     memory: Reservation,
-    proof: Proof,
+    verification: Verification,
     tenant_policy: Option<Arc<Policy>>,
 }
 
@@ -54,12 +57,15 @@ struct Verified {
 
 impl Verifier {
     pub(super) fn new(provider: Provider, tenants: Tenants) -> Result<Self, ConfigError> {
+        let mut first_key = None;
         if let Some(secrets) = tenants.fixed_secrets() {
             provider.check_secrets(secrets)?;
+            first_key = verification::first_key(&provider, secrets);
         }
         Ok(Self {
             provider,
             tenants,
+            first_key,
             reader: BodyReader::new(Limits::new()),
         })
     }
@@ -147,21 +153,32 @@ impl Verifier {
         let mut tenant = meter.wait_for(self.tenants.find(head)).await??;
         let tenant_policy = tenant.policy.take();
 
-        let mut proof = Proof::begin(self.provider.clone(), tenant, checked.signature)?;
-        let hash = |frame: &[u8]| proof.update(frame);
+        let first_key = self.first_key.clone();
+        let mut verification =
+            Verification::begin(self.provider.clone(), tenant, checked.signature, first_key)?;
+        let hash = |frame: &[u8]| verification.update(frame);
         let (bytes, memory) = self.reader.read(body, checked.length, meter, hash).await?;
         Ok(Received {
             bytes,
             memory,
-            proof,
+            verification,
             tenant_policy,
         })
     }
 }
 
+impl fmt::Debug for Verifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Verifier")
+            .field("provider", &self.provider)
+            .field("tenants", &self.tenants)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Received {
     fn verify(mut self, mut head: Parts) -> Result<Verified, Refusal> {
-        let mut delivery = self.proof.finish(&head.headers, self.bytes)?;
+        let mut delivery = self.verification.finish(&head.headers, self.bytes)?;
         let payload = delivery.payload().clone();
 
         let was_decoded = payload.as_ptr() != delivery.raw_body().as_ptr();

@@ -64,7 +64,7 @@ pub(super) fn never_repeats(event: &str, action: Option<&str>) -> bool {
 }
 
 /// Whether the event can carry the field.
-pub(super) fn may_name(field: Field, event: &str) -> bool {
+pub(super) fn may_have_field(field: Field, event: &str) -> bool {
     let is_about_no_account = matches!(event, "enterprise" | "github_app_authorization");
     match field {
         Field::Repository => {

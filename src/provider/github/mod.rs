@@ -81,8 +81,8 @@ impl Scheme for GitHub {
         events::knows(pattern)
     }
 
-    fn may_name(&self, field: Field, event: Option<&str>) -> bool {
-        event.is_none_or(|event| events::may_name(field, event))
+    fn may_have_field(&self, field: Field, event: Option<&str>) -> bool {
+        event.is_none_or(|event| events::may_have_field(field, event))
     }
 
     fn repository(&self, payload: &Document) -> Option<Identity> {

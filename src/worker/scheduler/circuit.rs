@@ -41,7 +41,7 @@ impl Circuit {
     }
 
     /// Whether the circuit is open and it is too early for the next probe.
-    pub(super) fn is_resting(&self, now: Instant) -> bool {
+    pub(super) fn is_waiting_to_probe(&self, now: Instant) -> bool {
         self.next_probe.is_some_and(|next_probe| now < next_probe)
     }
 

@@ -32,10 +32,10 @@ const MAX_BATCH: usize = 1024;
 const BATCH_WINDOW: Duration = Duration::from_millis(1);
 
 /// How long to back off after an error from the store.
-const STORE_REST: Duration = Duration::from_millis(200);
+const STORE_BACKOFF: Duration = Duration::from_millis(200);
 
 /// How long to back off after an error from the service's `poll_ready`.
-pub(super) const SERVICE_REST: Duration = Duration::from_secs(1);
+pub(super) const SERVICE_BACKOFF: Duration = Duration::from_secs(1);
 
 const CRASHED: &str = "the process died or stalled during each of the last attempts";
 
@@ -66,7 +66,7 @@ enum Phase {
     Draining {
         /// The entries that were postponed without spending an attempt. Running them again could
         /// keep the drain going for ever.
-        put_off: HashSet<i64>,
+        postponed: HashSet<i64>,
         /// Claims on such entries. They are held without being run, so that the next claim reaches
         /// the entries behind them.
         set_aside: Vec<Ticket>,
@@ -106,7 +106,7 @@ impl Scheduler {
     /// Makes the worker stop by itself once nothing is running or due.
     pub(super) fn drain(&mut self) {
         self.phase = Phase::Draining {
-            put_off: HashSet::new(),
+            postponed: HashSet::new(),
             set_aside: Vec::new(),
         };
     }
@@ -124,7 +124,8 @@ impl Scheduler {
 
     /// Moves on to `now`, and returns the handlers that must be cancelled.
     pub(super) fn advance(&mut self, now: Instant) -> Vec<(Ticket, Cancel)> {
-        let is_done = self.is_idle() && (!self.expects_work || self.circuit.is_resting(now));
+        let is_done =
+            self.is_idle() && (!self.expects_work || self.circuit.is_waiting_to_probe(now));
         let (mut tickets, reason) = match self.phase {
             Phase::Draining { .. } if is_done => {
                 self.stop(now);
@@ -203,7 +204,7 @@ impl Scheduler {
         let has_reason = self.expects_work || self.next_poll <= now;
         let is_resting = now < self.store_rest_ends
             || now < self.service_rest_ends
-            || self.circuit.is_resting(now)
+            || self.circuit.is_waiting_to_probe(now)
             || (now < self.batch_window_ends && !self.running.is_empty());
         // Results are recorded while the next batch runs, but they must not pile up.
         let has_room = self.running.len() < self.config.concurrency
@@ -240,8 +241,11 @@ impl Scheduler {
         let mut to_run = Vec::with_capacity(jobs.len());
         for job in jobs {
             self.leases.insert(job.ticket, claim.asked_at);
-            if let Phase::Draining { put_off, set_aside } = &mut self.phase
-                && put_off.contains(&job.ticket.entry)
+            if let Phase::Draining {
+                postponed,
+                set_aside,
+            } = &mut self.phase
+                && postponed.contains(&job.ticket.entry)
             {
                 set_aside.push(job.ticket);
                 // Its size may have kept others out of this claim.
@@ -279,11 +283,11 @@ impl Scheduler {
     pub(super) fn claim_failed(&mut self, now: Instant) {
         self.claim = None;
         self.next_poll = now;
-        self.store_rest_ends = now + STORE_REST;
+        self.store_rest_ends = now + STORE_BACKOFF;
     }
 
     pub(super) fn service_failed(&mut self, now: Instant) {
-        self.service_rest_ends = now + SERVICE_REST;
+        self.service_rest_ends = now + SERVICE_BACKOFF;
     }
 
     /// How long a job that starts now waits if it fails as a probe. `None` if it is not a probe.
@@ -301,11 +305,11 @@ impl Scheduler {
             self.running_bytes -= size;
         }
         // Failed probes need no such limit, since the circuit's pause ends the drain.
-        if let Phase::Draining { put_off, .. } = &mut self.phase
+        if let Phase::Draining { postponed, .. } = &mut self.phase
             && matches!(ending, Ending::Snoozed { .. } | Ending::Postponed { .. })
             && health != Health::Down
         {
-            put_off.insert(ticket.entry);
+            postponed.insert(ticket.entry);
         }
         self.circuit.record(ticket.entry, health, now);
         self.results.push(ticket, ending);
@@ -329,7 +333,7 @@ impl Scheduler {
 
     pub(super) fn settlement_failed(&mut self, now: Instant) {
         self.results.batch_failed();
-        self.store_rest_ends = now + STORE_REST;
+        self.store_rest_ends = now + STORE_BACKOFF;
     }
 
     /// Returns the leases that the store should renew now, if any. Renewals continue while the
@@ -344,7 +348,7 @@ impl Scheduler {
 
     pub(super) fn renewal_failed(&mut self, now: Instant) {
         self.leases.renewal_failed();
-        self.store_rest_ends = now + STORE_REST;
+        self.store_rest_ends = now + STORE_BACKOFF;
     }
 }
 

@@ -195,7 +195,7 @@ fn a_store_that_fails_gets_a_rest_and_no_result_is_lost() {
     assert!(test.scheduler.start_settlement(test.now).is_none());
     assert_eq!(test.capacity(), 0);
 
-    test.wait(STORE_REST);
+    test.wait(STORE_BACKOFF);
     assert_eq!(test.settle().len(), 8);
     assert_eq!(test.scheduler.totals().completed, 8);
 }
@@ -211,7 +211,7 @@ fn a_failed_claim_is_repeated_without_waiting_for_the_poll() {
     test.scheduler.start_claim(8, test.now);
     test.scheduler.claim_failed(test.now);
     assert_eq!(test.capacity(), 0);
-    test.wait(STORE_REST);
+    test.wait(STORE_BACKOFF);
     assert_eq!(test.capacity(), 1);
 }
 

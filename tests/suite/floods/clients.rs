@@ -28,6 +28,8 @@ pub enum Client {
         sent: usize,
         trickle: usize,
     },
+    /// Sends most of a large body to a path that does not exist.
+    WrongPath,
     /// Opens HTTP/2 streams, and sends `bytes` on each.
     Streams { count: u32, bytes: usize },
 }
@@ -81,6 +83,13 @@ impl Client {
                         .await?;
                 }
                 trickle_until_answered(stream, &SPACES[..trickle]).await
+            }
+            Self::WrongPath => {
+                let head = b"POST /wrong HTTP/1.1\r\nhost: test\r\ncontent-length: 9999999\r\n\r\n";
+                stream.write_all(head).await?;
+                stream.write_all(&SPACES.repeat(10)).await?;
+                tokio::io::copy(stream, &mut tokio::io::sink()).await?;
+                Ok(())
             }
             Self::Streams { count, bytes } => {
                 stream.write_all(HTTP2_PREFACE).await?;

@@ -73,10 +73,11 @@ fn random_mix(rng: &mut Rng) -> Vec<(usize, Client)> {
     let mut mix = Vec::new();
     for _ in 0..rng.usize(2..=4) {
         let sent = [0, 1000, 20 << 10, 250 << 10, 300 << 10, 3 << 20, 24_000_000][rng.usize(..7)];
-        let (most, client) = match rng.u8(..8) {
+        let (most, client) = match rng.u8(..9) {
             0 => (1100, Client::Silent),
             1 => (1100, Client::SlowHead),
             2 => (300, Client::NeverReads),
+            8 => (200, Client::WrongPath),
             3 => {
                 let bytes = [0, 1, 16 << 10, 48 << 10][rng.usize(..4)];
                 (

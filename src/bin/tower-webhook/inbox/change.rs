@@ -10,7 +10,7 @@ use super::select::{MAX_PAGE, Receivers, Row, Selection};
 
 pub async fn replay(receivers: &Receivers, selection: &Selection, as_json: bool) -> Result<()> {
     if selection.state == Some(State::Completed) && selection.ids.is_empty() {
-        bail!("completed deliveries run again only by id");
+        bail!("to replay completed deliveries, give their ids");
     }
     let mut pages = selection.pages(receivers);
     let mut selected = 0;

@@ -91,8 +91,8 @@ impl Receivers {
         };
         let inboxes = names
             .into_iter()
-            .map(|name| Inbox::new(name, store.clone()))
-            .collect();
+            .map(|name| Inbox::try_new(name, store.clone()))
+            .collect::<Result<_, _>>()?;
         Ok(Self { inboxes, note })
     }
 }

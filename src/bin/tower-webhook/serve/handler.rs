@@ -1,4 +1,4 @@
-//! What `serve` does with a delivery: print a line, or post it on.
+//! What `serve` does with a delivery: print a line, or forward it.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -11,8 +11,9 @@ use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode};
 use tower_service::Service;
 use tower_webhook::body::Buffered;
+use tower_webhook::store::{Filter, State};
 use tower_webhook::worker::Forward;
-use tower_webhook::{BoxError, Delivery, Failure, Identity};
+use tower_webhook::{BoxError, Delivery, Failure, Identity, Inbox};
 
 use super::args::Args;
 use super::routes::text;
@@ -63,6 +64,10 @@ impl Handler {
         }
     }
 
+    fn is_forward(&self) -> bool {
+        matches!(self, Self::Forward(_))
+    }
+
     /// The line is written before the delivery counts as handled, so a crash can repeat a line but
     /// never lose one.
     async fn handle(&self, delivery: Delivery) -> Result<(), BoxError> {
@@ -79,8 +84,52 @@ impl Handler {
     }
 }
 
-/// For the worker.
-impl Service<Delivery> for Handler {
+/// The handler in a worker.
+#[derive(Clone)]
+pub struct Queued {
+    handler: Handler,
+    /// Printing never fails an attempt. So if the inbox held failed deliveries at the start, its
+    /// backlog belongs to another handler.
+    found_failures: bool,
+}
+
+impl Queued {
+    pub async fn new(handler: Handler, inbox: &Inbox) -> Result<Self> {
+        let failed = Filter::new().state(State::Failed).limit(1);
+        let found_failures = !handler.is_forward() && !inbox.list(&failed).await?.is_empty();
+        Ok(Self {
+            handler,
+            found_failures,
+        })
+    }
+
+    async fn handle(self, delivery: Delivery) -> Result<(), BoxError> {
+        if self.handler.is_forward() {
+            return self.handler.handle(delivery).await;
+        }
+        self.check_may_print(&delivery)?;
+        // A reader that stalls is not the delivery's fault, so that costs no attempt.
+        let printed = self.handler.handle(delivery).await;
+        printed.map_err(|error| leave_alone(&format!("it cannot be printed: {error}")))
+    }
+
+    /// Printing completes a delivery and erases its payload, so it must not take another handler's.
+    fn check_may_print(&self, delivery: &Delivery) -> Result<(), BoxError> {
+        match delivery.tag() {
+            Some(FOR_PRINTING) => Ok(()),
+            Some(FOR_FORWARDING) => Err(leave_alone(
+                "it was accepted for forwarding; start `serve` with --forward, or discard it",
+            )),
+            // Its receiver did not say what it is for, and there is no sign of another handler.
+            None if delivery.attempt() == 1 && !self.found_failures => Ok(()),
+            _ => Err(leave_alone(
+                "it belongs to another handler, such as --forward; run that handler, or discard it",
+            )),
+        }
+    }
+}
+
+impl Service<Delivery> for Queued {
     type Response = ();
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<(), BoxError>>;
@@ -90,16 +139,7 @@ impl Service<Delivery> for Handler {
     }
 
     fn call(&mut self, delivery: Delivery) -> Self::Future {
-        let handler = self.clone();
-        Box::pin(async move {
-            if matches!(handler, Self::Forward(_)) {
-                return handler.handle(delivery).await;
-            }
-            check_may_print(&delivery)?;
-            // A reader that stalls is not the delivery's fault, so that costs no attempt.
-            let printed = handler.handle(delivery).await;
-            printed.map_err(|error| leave_alone(&format!("it cannot be printed: {error}")))
-        })
+        Box::pin(self.clone().handle(delivery))
     }
 }
 
@@ -137,21 +177,6 @@ impl Service<Request<Buffered>> for Inline {
                 "failed: the delivery could not be passed on; see the receiver's log, then redeliver\n",
             ))
         })
-    }
-}
-
-/// Printing completes a delivery and erases its payload, so it must not take another handler's.
-fn check_may_print(delivery: &Delivery) -> Result<(), BoxError> {
-    match delivery.tag() {
-        Some(FOR_PRINTING) => Ok(()),
-        Some(FOR_FORWARDING) => Err(leave_alone(
-            "it waits to be forwarded; start `serve` with --forward, or discard it",
-        )),
-        // Its receiver did not say what it is for, but no other handler has tried it.
-        None if delivery.attempt() == 1 => Ok(()),
-        _ => Err(leave_alone(
-            "it belongs to another handler, such as --forward; run that handler, or discard it",
-        )),
     }
 }
 

@@ -20,7 +20,7 @@ use tower_webhook::worker::{CircuitBreaker, Worker};
 
 pub use self::args::Args;
 use self::args::OrderingKey;
-use self::handler::{Handler, Inline};
+use self::handler::{Handler, Inline, Queued};
 use self::routes::Routes;
 use self::senders::Sender;
 use crate::options::stop_signal;
@@ -89,6 +89,7 @@ async fn serve_inbox(
         inbox = inbox.tag(handler.tag());
     }
     let routes = Routes::new(senders, |builder| Ok(builder.inbox(&inbox)?))?;
+    let handler = Queued::new(handler, &inbox).await?;
 
     if let Some(addr) = &args.metrics_addr {
         metrics::start(addr, Some(inbox.clone())).await?;
@@ -129,7 +130,7 @@ async fn open_inbox(args: &Args, store: StoreUrl<'_>) -> Result<Inbox> {
     Ok(inbox)
 }
 
-fn worker(args: &Args, inbox: &Inbox, handler: Handler) -> Worker<Handler> {
+fn worker(args: &Args, inbox: &Inbox, handler: Queued) -> Worker<Queued> {
     let mut worker = inbox.worker(handler);
     if let Some(lease) = args.lease {
         worker = worker.lease(lease);

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{BodyExt, Either};
+use tokio::sync::Semaphore;
 use tower_service::Service;
 use tower_webhook::WebhookBuilder;
 use tower_webhook::body::Buffered;
@@ -16,7 +17,9 @@ use tower_webhook::body::Buffered;
 use super::senders::Sender;
 use super::server::{RequestBody, Responder};
 
-const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
+/// Anyone can post to a wrong path, so only this many such bodies are read at once, and briefly.
+static DISCARD_SLOTS: Semaphore = Semaphore::const_new(16);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Routes<S>(Vec<(String, S)>);
 
@@ -54,10 +57,7 @@ where
         if path == "/healthz" {
             return text(StatusCode::OK, "ok\n").map(Either::Right);
         }
-        tokio::spawn(tokio::time::timeout(
-            DISCARD_TIMEOUT,
-            discard(request.into_body()),
-        ));
+        tokio::spawn(discard(request.into_body()));
         text(
             StatusCode::NOT_FOUND,
             "not found: deliveries go to /webhook\n",
@@ -68,7 +68,11 @@ where
 
 /// A sender that writes its whole request before it reads would otherwise see a broken pipe.
 async fn discard(mut body: RequestBody) {
-    while let Some(Ok(_)) = body.frame().await {}
+    let Ok(_slot) = DISCARD_SLOTS.try_acquire() else {
+        return;
+    };
+    let read_to_end = async { while let Some(Ok(_)) = body.frame().await {} };
+    let _ = tokio::time::timeout(DISCARD_TIMEOUT, read_to_end).await;
 }
 
 pub fn text(status: StatusCode, text: impl Into<Bytes>) -> Response<Buffered> {

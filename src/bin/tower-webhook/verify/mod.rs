@@ -55,14 +55,14 @@ pub fn run(args: &Args) -> Result<()> {
         None => args.signature.trim(),
     };
 
-    let mut claim = Claim::new(args, &provider, signature)?;
+    let mut claim = SignatureHeaders::new(args, &provider, signature)?;
     if let Ok(label) = verify_signature(&provider, &secrets, &claim.headers, body.clone()) {
         return print(format!("valid: signed with the secret {label}"));
     }
 
     let mut causes = Vec::new();
     if claim.is_malformed(&secrets) {
-        claim = Claim::new(args, &provider, &format!("sha256={signature}"))?;
+        claim = SignatureHeaders::new(args, &provider, &format!("sha256={signature}"))?;
         if claim.is_malformed(&secrets) {
             bail!("mismatch: {}", why_malformed(signature));
         }
@@ -77,12 +77,12 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// A signature, in the headers that its sender would put it in.
-struct Claim<'a> {
+struct SignatureHeaders<'a> {
     provider: &'a Provider,
     headers: HeaderMap,
 }
 
-impl<'a> Claim<'a> {
+impl<'a> SignatureHeaders<'a> {
     fn new(args: &Args, provider: &'a Provider, signature: &str) -> Result<Self> {
         let sender = provider.name();
         let mut headers = HeaderMap::new();
@@ -193,10 +193,10 @@ fn likeliest_cause(body: &[u8]) -> &'static str {
              rewritten it; capture the raw bytes, and check the secret if they fail too"
         }
         Some(text) if json::is_spaced(text) => {
-            "the body looks reformatted; otherwise the secret is another one, or the body was \
+            "the body looks reformatted; otherwise the secret is wrong, or the body was \
              changed"
         }
-        Some(_) => "the secret is another one, or the body was changed",
+        Some(_) => "the secret is wrong, or the body was changed",
     }
 }
 

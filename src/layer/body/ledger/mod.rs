@@ -68,7 +68,7 @@ const LEAST_ROOM_FOR_SMALL: usize = 16 << 20;
 const STALLED: Duration = Duration::from_millis(250);
 
 /// An upload that lags by this much stops holding younger ones back.
-const TURN_LAPSES: Duration = Duration::from_millis(50);
+const MAX_LAG_FOR_PRIORITY: Duration = Duration::from_millis(50);
 
 /// Leaves time to answer within the ten seconds that GitHub waits.
 const LONGEST_PAUSE: Duration = Duration::from_secs(9);
@@ -207,14 +207,14 @@ impl Ledger {
         let Some(longest_wait) = paused.map(|upload| upload.time_paused(now)).max() else {
             return;
         };
-        let patience = patience(longest_wait);
+        let max_lag = max_lag(longest_wait);
         let wanted: usize = self
             .uploads
             .values()
-            .map(|upload| promise(upload, now))
+            .map(|upload| reserved_growth(upload, now))
             .sum();
 
-        let has_stalled = |upload: &Upload| upload.is_large() && upload.lag(now) > patience;
+        let has_stalled = |upload: &Upload| upload.is_large() && upload.lag(now) > max_lag;
         for id in self.most_wasteful(now, has_stalled) {
             if self.room_for_large() > wanted {
                 break;
@@ -224,10 +224,10 @@ impl Ledger {
     }
 
     fn assign_overflow(&mut self, now: Instant) {
-        // An upload that lags before it has made use of the overflow passes it on.
+        // If the upload that may exceed the limit lags before doing so, another gets that right.
         if let Some(upload) = self.overflow.and_then(|id| self.uploads.get(&id))
             && upload.held() < LARGE
-            && upload.lag(now) > TURN_LAPSES
+            && upload.lag(now) > MAX_LAG_FOR_PRIORITY
         {
             self.large += upload.held_as_large();
             self.overflow = None;
@@ -242,13 +242,13 @@ impl Ledger {
 
     fn assign_turns(&mut self, now: Instant) {
         let room = self.room_for_large();
-        let mut promised = 0;
+        let mut reserved = 0;
         for (&id, upload) in &mut self.uploads {
             if self.overflow == Some(id) {
                 upload.resume(now);
                 continue;
             }
-            upload.has_turn = promised < room;
+            upload.has_turn = reserved < room;
             let may_read = if upload.is_large() {
                 upload.has_turn
             } else {
@@ -257,17 +257,17 @@ impl Ledger {
             if may_read {
                 upload.resume(now);
             }
-            promised += promise(upload, now);
+            reserved += reserved_growth(upload, now);
         }
-        self.has_queue = promised >= room && !self.uploads.is_empty();
+        self.has_queue = reserved >= room && !self.uploads.is_empty();
     }
 
     fn enforce_total_limit(&mut self, now: Instant) {
         if self.total <= self.total_limit {
             return;
         }
-        // A flood can arrive faster than it can be seen to stall. Then the kind of upload that
-        // holds more gives way, so that a flood of one kind does not displace the other.
+        // Uploads can arrive faster than stalls are detected. Then either the paused or the small
+        // uploads are evicted, whichever hold more, so that neither group displaces the other.
         let paused = self.held_by(Upload::is_paused);
         let small = self.held_by(|upload| !upload.is_large());
         let is_evictable = |upload: &Upload| {
@@ -321,7 +321,7 @@ impl Ledger {
 
 /// How long a large upload may lag while others are paused. The longer they have waited, the
 /// closer they are to being lost themselves.
-fn patience(longest_wait: Duration) -> Duration {
+fn max_lag(longest_wait: Duration) -> Duration {
     match longest_wait.as_secs() {
         0 => STALLED * 4,
         1..4 => STALLED,
@@ -330,8 +330,8 @@ fn patience(longest_wait: Duration) -> Duration {
 }
 
 /// The memory that is kept free for a large upload while it keeps pace.
-fn promise(upload: &Upload, now: Instant) -> usize {
-    if upload.is_large() && upload.lag(now) <= TURN_LAPSES {
+fn reserved_growth(upload: &Upload, now: Instant) -> usize {
+    if upload.is_large() && upload.lag(now) <= MAX_LAG_FOR_PRIORITY {
         upload.likely_growth()
     } else {
         0

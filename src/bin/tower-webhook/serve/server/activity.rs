@@ -14,6 +14,9 @@ use tokio::time::{Instant, sleep};
 /// Less of a body than this does not count as progress, so a trickle is as good as silence.
 const PROGRESS_BYTES: usize = 32 << 10;
 
+/// A body that is unread for less than this is just waiting for the processor.
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+
 pub(super) struct Activity {
     state: Mutex<State>,
     close: Notify,
@@ -23,10 +26,14 @@ struct State {
     /// When the connection opened, a request began or ended, or a body last made progress.
     last_progress: Instant,
     has_had_request: bool,
+    /// Whether it has carried a delivery that was signed.
+    has_delivered: bool,
     /// Requests that have no response yet.
     open_requests: u32,
-    /// Bodies that are being read and have nothing to give.
+    /// Bodies for which the server is waiting on the peer.
     awaited_bodies: u32,
+    /// Bodies that the server has not finished with.
+    open_bodies: u32,
 }
 
 impl Activity {
@@ -35,8 +42,10 @@ impl Activity {
             state: Mutex::new(State {
                 last_progress: Instant::now(),
                 has_had_request: false,
+                has_delivered: false,
                 open_requests: 0,
                 awaited_bodies: 0,
+                open_bodies: 0,
             }),
             close: Notify::new(),
         })
@@ -48,6 +57,7 @@ impl Activity {
         state.last_progress = Instant::now();
         state.has_had_request = true;
         state.open_requests += 1;
+        state.open_bodies += 1;
         let body = RequestBody {
             inner: body,
             activity: self.clone(),
@@ -61,6 +71,20 @@ impl Activity {
     pub(super) fn silent_since(&self) -> Option<Instant> {
         let state = self.lock();
         (state.open_requests <= state.awaited_bodies).then_some(state.last_progress)
+    }
+
+    /// Whether the server has stopped reading a body, as it does when the body waits for memory.
+    pub(super) fn is_paused(&self) -> bool {
+        let state = self.lock();
+        state.open_bodies > state.awaited_bodies && state.last_progress.elapsed() >= MIN_PAUSE
+    }
+
+    pub(super) fn set_has_delivered(&self) {
+        self.lock().has_delivered = true;
+    }
+
+    pub(super) fn has_delivered(&self) -> bool {
+        self.lock().has_delivered
     }
 
     pub(super) fn has_had_request(&self) -> bool {
@@ -175,6 +199,10 @@ impl Body for RequestBody {
 
 impl Drop for RequestBody {
     fn drop(&mut self) {
-        self.set_awaited(false);
+        let mut state = self.activity.lock();
+        state.open_bodies -= 1;
+        if self.unread_since.is_none() {
+            state.awaited_bodies -= 1;
+        }
     }
 }

@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::graceful::GracefulConnection;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
+use tower_webhook::Outcome;
 
 use super::table::Slot;
 use super::{Responder, STOP_TIMEOUT};
@@ -27,8 +28,8 @@ const HTTP2_STREAM_WINDOW: u32 = 64 << 10;
 
 /// How long an open connection may still begin a request after the server has begun to stop. One
 /// that has not been used yet was opened for a delivery, so it gets longer.
-const LAST_CALL: Duration = Duration::from_secs(1);
-const LAST_CALL_IF_UNUSED: Duration = Duration::from_secs(5);
+const STOP_GRACE: Duration = Duration::from_secs(1);
+const STOP_GRACE_IF_UNUSED: Duration = Duration::from_secs(5);
 
 pub(super) async fn serve(
     stream: TcpStream,
@@ -53,12 +54,13 @@ async fn speak_http(
     // It only saves latency, so a failure does not matter.
     let _ = stream.set_nodelay(true);
 
-    // hyper-util can detect the protocol too, but neither tells it nor limits an HTTP/1 head.
+    // hyper-util can detect the protocol too, but it does not report which it found, and cannot
+    // limit an HTTP/1 head.
     let mut start = [0; 3];
     tokio::select! {
         biased;
         _ = stream.peek(&mut start) => {}
-        () = retirement(slot) => return,
+        () = time_to_close(slot) => return,
     }
 
     let io = TokioIo::new(stream);
@@ -88,23 +90,23 @@ async fn drive(connection: impl GracefulConnection, slot: &Slot) {
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        () = retirement(slot) => {}
+        () = time_to_close(slot) => {}
     }
     connection.as_mut().graceful_shutdown();
     let _ = timeout(STOP_TIMEOUT, connection).await;
 }
 
 /// Waits until the connection should take no more requests.
-async fn retirement(slot: &Slot) {
-    let last_call = async {
+async fn time_to_close(slot: &Slot) {
+    let stopping = async {
         slot.server_stopping().await;
-        sleep(LAST_CALL).await;
+        sleep(STOP_GRACE).await;
         if !slot.activity.has_had_request() {
-            sleep(LAST_CALL_IF_UNUSED - LAST_CALL).await;
+            sleep(STOP_GRACE_IF_UNUSED - STOP_GRACE).await;
         }
     };
     tokio::select! {
-        () = last_call => {}
+        () = stopping => {}
         () = slot.activity.idle_for(IDLE_TIMEOUT) => {}
     }
 }
@@ -122,6 +124,10 @@ async fn respond<R: Responder>(
 
     let mut response = responder.respond(Request::from_parts(head, body)).await;
 
+    let outcome = response.extensions().get::<Outcome>();
+    if outcome.is_some() && response.status().is_success() {
+        slot.activity.set_has_delivered();
+    }
     // A peer that is refused does not get to keep the buffers that its upload has grown.
     if is_http1 && (response.status().is_client_error() || !slot.may_keep_alive()) {
         let close = HeaderValue::from_static("close");

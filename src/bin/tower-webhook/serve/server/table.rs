@@ -10,12 +10,12 @@ use tokio::time::{Instant, timeout};
 
 use super::activity::Activity;
 
-/// Each can carry many requests, so there is room for fewer. Only a proxy speaks HTTP/2 in clear.
+/// Each can carry many requests, so there is room for fewer. Only a proxy uses HTTP/2 without TLS.
 const MAX_HTTP2_CONNECTIONS: usize = 64;
 
 /// A connection is not closed for another until it has been silent this long, so a sender on a
 /// slow network keeps its place. New connections wait in the listener's backlog meanwhile.
-const PATIENCE: Duration = Duration::from_secs(1);
+const MIN_SILENCE: Duration = Duration::from_secs(1);
 
 const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -49,7 +49,7 @@ impl Table {
     pub(super) async fn admit(self: &Arc<Self>) -> Slot {
         let permit = loop {
             if self.free.available_permits() == 0 {
-                close_most_silent(&mut self.lock().all, PATIENCE);
+                make_room(&mut self.lock().all, MIN_SILENCE);
             }
             let permit = timeout(RECHECK_INTERVAL, self.free.clone().acquire_owned()).await;
             if let Ok(Ok(permit)) = permit {
@@ -97,7 +97,7 @@ impl Slot {
         let mut open = self.table.lock();
         open.http2.insert(self.id, self.activity.clone());
         if open.http2.len() > MAX_HTTP2_CONNECTIONS {
-            close_most_silent(&mut open.http2, Duration::ZERO);
+            make_room(&mut open.http2, Duration::ZERO);
         }
     }
 
@@ -123,15 +123,39 @@ impl Drop for Slot {
     }
 }
 
-fn close_most_silent(connections: &mut Connections, patience: Duration) {
-    let most_silent = connections
+/// Returns the connection that has kept the server waiting longest, if that is at least
+/// `min_silence`. One that has carried a signed delivery is chosen only if there is no other.
+fn most_silent(connections: &Connections, min_silence: Duration) -> Option<u64> {
+    let now = Instant::now();
+    let mut candidates = Vec::new();
+    for (&id, activity) in connections {
+        if let Some(since) = activity.silent_since()
+            && now - since >= min_silence
+        {
+            candidates.push((activity.has_delivered(), since, id));
+        }
+    }
+    candidates.into_iter().min().map(|(_, _, id)| id)
+}
+
+/// Returns the newest connection that waits for memory, if nearly all of them do. A small delivery
+/// would not have to wait, but it needs a place in the table first.
+fn last_in_full_queue(connections: &Connections) -> Option<u64> {
+    let paused: Vec<u64> = connections
         .iter()
-        .filter_map(|(&id, activity)| Some((activity.silent_since()?, id)))
-        .min();
-    if let Some((since, id)) = most_silent
-        && Instant::now() - since >= patience
-        && let Some(activity) = connections.remove(&id)
-    {
+        .filter(|(_, activity)| activity.is_paused())
+        .map(|(&id, _)| id)
+        .collect();
+    if paused.len() <= connections.len() / 8 * 7 {
+        return None;
+    }
+    paused.into_iter().max()
+}
+
+/// Closes a connection, if one can be spared.
+fn make_room(connections: &mut Connections, min_silence: Duration) {
+    let victim = last_in_full_queue(connections).or_else(|| most_silent(connections, min_silence));
+    if let Some(activity) = victim.and_then(|id| connections.remove(&id)) {
         activity.close();
     }
 }

@@ -15,7 +15,7 @@ const WAIT_AFTER_FIRST_REQUEST: Duration = Duration::from_secs(30 * 60);
 const WAIT_AFTER_LATER_REQUESTS: Duration = Duration::from_secs(12 * 60 * 60);
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Histories {
     /// By guid and installation, because an App gets the same guid for several installations.
     deliveries: HashMap<(String, Option<u64>), History>,
     latest_success: Option<SystemTime>,
@@ -33,7 +33,7 @@ pub(super) enum Verdict {
     Due,
 }
 
-impl Ledger {
+impl Histories {
     /// Adds a row. Rows may come in any order, and more than once.
     pub(super) fn record(&mut self, row: &Row) {
         if row.is_success() {

@@ -38,9 +38,10 @@ pub fn verify(
 ) -> Result<Delivery, Refusal> {
     let body = body.into();
     let tenant = Tenant::unnamed(secrets.clone());
-    let mut proof = Proof::begin(provider.clone(), tenant, provider.signature(headers)?)?;
-    proof.update(&body);
-    proof.finish(headers, body)
+    let mut verification =
+        Verification::begin(provider.clone(), tenant, provider.signature(headers)?, None)?;
+    verification.update(&body);
+    verification.finish(headers, body)
 }
 
 /// Checks only the signature, whatever the body holds. Returns the label of the secret that matched.
@@ -60,7 +61,7 @@ pub fn verify_signature<'a>(
 }
 
 /// A verification in progress.
-pub(super) struct Proof {
+pub(super) struct Verification {
     provider: Provider,
     tenant: Tenant,
     signature: Signature,
@@ -68,18 +69,20 @@ pub(super) struct Proof {
     first_hash: Option<Key>,
 }
 
-impl Proof {
+impl Verification {
+    /// `first_key` is the result of [`first_key`], if the caller has kept it.
     pub(super) fn begin(
         provider: Provider,
         tenant: Tenant,
         signature: Signature,
+        first_key: Option<Key>,
     ) -> Result<Self, Refusal> {
         let mut first_hash = None;
         if signature.macs.is_empty() {
             // There is only a token, and a wrong one can be refused without the body.
             find_signer(&provider, &tenant.secrets, &signature, None, &[])?;
         } else if signature.covers == Covers::Body
-            && let Ok(mut key) = provider.scheme().key(tenant.secrets.first().expose())
+            && let Some(mut key) = first_key.or_else(|| self::first_key(&provider, &tenant.secrets))
         {
             key.update(signature.prefix.as_bytes());
             first_hash = Some(key);
@@ -131,6 +134,11 @@ impl Proof {
             provider: self.provider,
         }))
     }
+}
+
+/// Prepares the hash for the first secret.
+pub(super) fn first_key(provider: &Provider, secrets: &Secrets) -> Option<Key> {
+    provider.scheme().key(secrets.first().expose()).ok()
 }
 
 /// The secret that matched a request's signature or token.
