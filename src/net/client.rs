@@ -137,5 +137,11 @@ fn parse_url(url: &str) -> Result<Uri, ConfigError> {
             "the URL contains a user name or password, which would not be sent",
         ));
     }
+    // The client would use the scheme's default port instead.
+    if authority.as_str() != authority.host() && authority.port().is_none() {
+        return Err(ConfigError::new(
+            "the URL's port is not a number from 0 to 65535",
+        ));
+    }
     Ok(uri)
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
+
 use crate::error::{BoxError, one_line};
 
 /// A call to a store failed. Use [`kind`](Self::kind) to find out why.
@@ -131,17 +133,14 @@ impl Error for StoreError {
 pub(crate) const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Returns a [`StoreErrorKind::Timeout`] error if `call` takes longer than `limit`.
-pub(crate) async fn timed<T>(
+pub(crate) fn timed<T>(
     limit: Duration,
     call: impl Future<Output = Result<T, StoreError>>,
-) -> Result<T, StoreError> {
-    match tokio::time::timeout(limit, call).await {
-        Ok(answer) => answer,
-        Err(_elapsed) => {
-            let error = StoreError::message(format!("no answer within {limit:?}"));
-            Err(error.with_kind(StoreErrorKind::Timeout))
-        }
-    }
+) -> impl Future<Output = Result<T, StoreError>> {
+    tokio::time::timeout(limit, call).unwrap_or_else(move |_elapsed| {
+        let error = StoreError::message(format!("no answer within {limit:?}"));
+        Err(error.with_kind(StoreErrorKind::Timeout))
+    })
 }
 
 #[derive(Debug)]

@@ -13,13 +13,14 @@ use crate::response::{Outcome, Refusal, Reply};
 
 /// Times one request, and reports how it ended.
 pub(crate) struct Audit {
-    started: Instant,
+    /// `None` without the `metrics` feature, since only a metric uses it.
+    started: Option<Instant>,
 }
 
 impl Audit {
     pub(crate) fn start() -> Self {
         Self {
-            started: Instant::now(),
+            started: cfg!(feature = "metrics").then(Instant::now),
         }
     }
 
@@ -59,7 +60,10 @@ impl Audit {
         status: StatusCode,
         refusal: Option<&Refusal>,
     ) {
-        let elapsed = self.started.elapsed();
+        let elapsed = self
+            .started
+            .map(|started| started.elapsed())
+            .unwrap_or_default();
         log_answer(delivery, outcome, status, refusal);
         // Operators alert on this label, so a handler's 500 must not count as processed.
         let outcome = match outcome {

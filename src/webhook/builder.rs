@@ -161,6 +161,8 @@ impl WebhookBuilder {
     }
 
     /// Runs the handler again for every redelivery and replay.
+    ///
+    /// Without deduplication, the server also cancels a handler when its sender hangs up.
     pub fn without_dedupe(mut self) -> Self {
         self.dedupe = Choice::Off;
         self

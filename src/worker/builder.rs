@@ -32,6 +32,7 @@ const SHORTEST_POLL_INTERVAL: Duration = Duration::from_millis(1);
 ///
 /// A `tower::buffer::Buffer` reports that it is ready while its queue has room, and the time in
 /// that queue does count toward the [handler timeout](Self::handler_timeout). Keep it short.
+/// `LoadShed` is always ready and fails the call instead, which spends an attempt. Do not use it.
 ///
 /// If `poll_ready` returns an error or panics, no delivery loses an attempt. The worker logs the
 /// error, and tries a new clone of the service a second later.

@@ -36,6 +36,8 @@ pub(super) struct Driver<S> {
     attempts: JoinSet<Report>,
     cancellers: HashMap<Ticket, oneshot::Sender<Cancel>>,
     is_draining: bool,
+    /// Why a drain is ending early. It is returned once the running attempts are recorded.
+    failure: Option<StoreError>,
 }
 
 /// The store's answer to a call.
@@ -59,6 +61,7 @@ where
             attempts: JoinSet::new(),
             cancellers: HashMap::new(),
             is_draining: false,
+            failure: None,
             inbox,
             config,
         }
@@ -80,7 +83,10 @@ where
             let is_idle = self.scheduler.is_idle();
             let is_stopping = self.scheduler.is_stopping();
             if is_idle && is_stopping {
-                return Ok(self.scheduler.totals());
+                return match self.failure {
+                    Some(error) => Err(error),
+                    None => Ok(self.scheduler.totals()),
+                };
             }
 
             let capacity = self.scheduler.capacity(now);
@@ -98,7 +104,7 @@ where
                 biased;
                 _ = &mut shutdown, if !is_stopping => self.scheduler.stop(Instant::now()),
                 Some(report) = self.attempts.join_next() => self.on_reports(report)?,
-                services = ready, if capacity > 0 => self.on_ready(services)?,
+                services = ready, if capacity > 0 => self.on_ready(services),
                 Some(answer) = self.store_calls.next() => self.on_answer(answer)?,
                 // A drain has no need to wait for the service only to find the inbox empty.
                 result = emptied, if self.is_draining && is_idle => {
@@ -137,15 +143,19 @@ where
     }
 
     /// Claims one delivery for each ready service.
-    fn on_ready(&mut self, services: Result<Vec<S>, NotReady>) -> Result<(), StoreError> {
+    fn on_ready(&mut self, services: Result<Vec<S>, NotReady>) {
         let now = Instant::now();
         let services = match services {
             Ok(services) => services,
-            Err(error) if self.is_draining => return Err(StoreError::new(error)),
+            Err(error) if self.is_draining => {
+                self.failure = Some(StoreError::new(error));
+                self.scheduler.stop(now);
+                return;
+            }
             Err(error) => {
                 telemetry::outage("the worker cannot claim deliveries", &one_line(&error));
                 self.scheduler.service_failed(now);
-                return Ok(());
+                return;
             }
         };
         let request = JobRequest {
@@ -159,7 +169,6 @@ where
         self.store_calls.push(Box::pin(async move {
             Answer::Claim(inbox.claim(&request).await, services)
         }));
-        Ok(())
     }
 
     fn on_answer(&mut self, answer: Answer<S>) -> Result<(), StoreError> {

@@ -13,7 +13,8 @@ const SHORTEST_SNOOZE: Duration = Duration::from_millis(100);
 /// A handler's error that says what should happen next.
 ///
 /// A worker looks for it in the whole chain of an error's sources, so it survives boxing, tower
-/// layers and `anyhow`. The outermost one decides. Without one, a [`PayloadError`] makes a dead
+/// layers and `anyhow`, as long as it is the error and not a context message.
+/// The outermost one decides. Without one, a [`PayloadError`] makes a dead
 /// letter, and any other error is retried with backoff.
 ///
 /// A `Failure` concerns one delivery, so it never opens a [circuit](super::CircuitBreaker).

@@ -74,7 +74,7 @@ impl Routes {
             .max_by_key(|route| route.specificity(delivery.provider()))
             .ok_or(RouteError::NoRoute)?;
         // Any sender can sign any event name, so this route could run for the wrong sender.
-        if delivery.facts().notes.several_senders
+        if (delivery.facts().notes.several_senders || self.names_other_than(delivery.provider()))
             && let Some(pattern) = route.pattern_without_sender()
         {
             return Err(RouteError::NoSender {
@@ -84,6 +84,11 @@ impl Routes {
             });
         }
         Ok(&route.handler)
+    }
+
+    fn names_other_than(&self, sender: &Provider) -> bool {
+        let mut named = self.0.iter().filter_map(|route| route.sender.as_ref());
+        named.any(|named| !is_same_sender(named, sender))
     }
 
     /// Every pattern once, longest first.
@@ -161,7 +166,7 @@ pub(super) enum RouteError {
 impl fmt::Display for RouteError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoRoute => f.write_str("no handler for this event and action"),
+            Self::NoRoute => f.write_str("no handler for this sender, event and action"),
             Self::NoSender {
                 pattern,
                 sender,

@@ -239,3 +239,10 @@ fn a_dedupe_layer_panics_for_a_blank_name() {
 fn an_authorize_layer_panics_for_a_name_that_cannot_match() {
     AuthorizeLayer::new(Policy::new().repositories(["app"]));
 }
+
+#[test]
+fn an_account_cannot_be_a_wildcard() {
+    assert!(AuthorizeLayer::try_new(Policy::new().owners(["*"])).is_err());
+    assert!(AuthorizeLayer::try_new(Policy::new().senders(["a,b"])).is_err());
+    assert!(AuthorizeLayer::try_new(Policy::new().senders(["dependabot[bot]"])).is_ok());
+}

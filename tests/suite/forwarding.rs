@@ -233,3 +233,17 @@ async fn a_test_delivery_posts_itself() {
     let without_a_host = push(1).post(&secrets()).await.unwrap_err();
     assert!(without_a_host.is::<ConfigError>());
 }
+
+#[test]
+fn a_url_with_a_bad_port_is_refused() {
+    for url in [
+        "http://127.0.0.1:99999/",
+        "http://127.0.0.1:x/",
+        "http://[::1]:x/",
+    ] {
+        assert!(worker::Forward::new(url, secrets()).is_err(), "{url}");
+    }
+    for url in ["http://127.0.0.1/", "http://[::1]/", "http://[::1]:8080/"] {
+        assert!(worker::Forward::new(url, secrets()).is_ok(), "{url}");
+    }
+}

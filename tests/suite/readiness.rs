@@ -180,3 +180,23 @@ async fn a_service_that_breaks_after_a_claim_costs_no_attempt() {
     let expected = [(State::Completed, 1), (State::Received, 0)];
     assert_eq!(states(&inbox).await, expected);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_records_what_is_running_before_it_returns_a_readiness_error() {
+    let inbox = inbox_with([push(1), push(2)]).await;
+    let seen = Seen::default();
+    let mut slow = seen.handlers(async |_| {
+        wait(1).await;
+        Ok(())
+    });
+    let ready_once = ready_if(move |_, _| match seen.count() {
+        0 => Poll::Ready(Ok(())),
+        _ => Poll::Ready(Err("no connection".into())),
+    });
+    let service = ready_once.map_future(move |_| slow.call(push(0).delivery()));
+    let worker = inbox.worker(service).concurrency(3);
+
+    assert!(worker.drain().await.is_err());
+    let expected = [(State::Completed, 1), (State::Received, 0)];
+    assert_eq!(states(&inbox).await, expected);
+}

@@ -90,7 +90,7 @@ async fn the_most_specific_route_runs_and_nothing_is_completed_unhandled() {
         errors(&inbox).await,
         [
             "the payload does not fit at `number`: expected u64",
-            "no handler for this event and action"
+            "no handler for this sender, event and action"
         ]
     );
 }
@@ -308,4 +308,15 @@ async fn a_worker_learns_of_several_senders_from_their_deliveries() {
     let entries = entries(&working).await;
     assert_eq!(entries[0].state, State::Completed);
     assert_eq!(entries[1].state, State::Dead);
+}
+
+#[tokio::test]
+async fn routes_that_name_another_sender_show_that_there_are_several() {
+    let inbox = inbox_with([from(Provider::svix(), "invoice.paid")]).await;
+    let calls = Calls::default();
+    let handlers = calls.route("invoice.paid", "billing");
+    let handlers = handlers.provider(Provider::github(), calls.route("push", "deploy"));
+
+    assert_eq!(drain(&inbox, handlers).await.dead, 1);
+    assert!(calls.names().is_empty());
 }

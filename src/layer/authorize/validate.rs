@@ -24,6 +24,14 @@ impl Policy {
                 )));
             }
         }
+        let accounts = self.owners.iter().chain(&self.senders).flatten();
+        for name in accounts.filter_map(IdOrName::name) {
+            if name.trim().is_empty() || name.contains(['*', ',']) {
+                return Err(ConfigError::new(format!(
+                    "{name:?} is not an account; list each by its login or id, without wildcards"
+                )));
+            }
+        }
         Ok(())
     }
 

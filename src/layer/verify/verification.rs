@@ -188,7 +188,8 @@ fn find_signer<'a>(
 fn kept_headers(names: &[HeaderName], headers: &HeaderMap) -> Vec<(HeaderName, HeaderValue)> {
     let mut kept = Vec::new();
     for name in names {
-        if let Some(value) = headers.get(name)
+        // A request has few headers, so a search is quicker than hashing these long names.
+        if let Some((_, value)) = headers.iter().find(|(present, _)| *present == name)
             && value.len() <= LONGEST_KEPT_HEADER
         {
             kept.push((name.clone(), value.clone()));

@@ -176,7 +176,7 @@ impl fmt::Display for Doubt {
             Self::Spaces => "it has spaces, so it could be a heading; start a comment with `# `",
             Self::Short => "it is so short that it could be a heading; start a comment with `# `",
             Self::Words => {
-                "it reads as words, numbers or a date, so it could be a heading; \
+                "it reads as words, numbers, a date or a placeholder, so it could be a heading; \
                  start a comment with `# `"
             }
         })
@@ -228,7 +228,7 @@ fn has_trailing_comment(line: &str) -> bool {
     later_words.any(|word| word.starts_with('#') || COMMENT_MARKS.contains(&word))
 }
 
-/// Matches `current:`, `[production]`, `${SECRET}`, `== old ==`, `/* old */` and `REM old`.
+/// Matches `current:`, `[production]`, `$SECRET`, `== old ==`, `/* old */` and `REM old`.
 fn is_marked_as_heading(line: &str) -> bool {
     const ENCLOSURES: [(&str, &str); 9] = [
         ("[", "]"),
@@ -247,7 +247,11 @@ fn is_marked_as_heading(line: &str) -> bool {
     let starts_with_mark = line
         .split_once(char::is_whitespace)
         .is_some_and(|(first, _)| first == "REM" || is_separator(first));
-    is_enclosed || starts_with_mark || line.ends_with(':')
+    let is_variable = line.strip_prefix('$').is_some_and(|name| {
+        name.bytes()
+            .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+    });
+    is_enclosed || is_variable || starts_with_mark || line.ends_with(':')
 }
 
 /// Matches `NAME=value`, `export NAME=value` and `name: value`, but not the padding of base64.

@@ -18,6 +18,9 @@ pub(super) fn looks_random(text: &str) -> bool {
     if length < MIN_LENGTH || text.contains(char::is_whitespace) || text.contains("://") {
         return false;
     }
+    if is_placeholder(text) {
+        return false;
+    }
     if has_hex_key(text) {
         return true;
     }
@@ -50,6 +53,30 @@ pub(super) fn has_hex_key(text: &str) -> bool {
             run.len() >= MIN_HEX_DIGITS
         }
     })
+}
+
+/// Matches `whsec_xxxxxxxxxxxx`, a UUID of zeros and `0123456789abcdef`: in these, most characters
+/// repeat or count on from an earlier one.
+fn is_placeholder(text: &str) -> bool {
+    const LONGEST_PERIOD: usize = 8;
+
+    let without_prefix = match text.split_once('_') {
+        Some((_, rest)) if rest.len() >= MIN_LENGTH => rest,
+        _ => text,
+    };
+    let bytes = without_prefix.as_bytes();
+    mostly_follows(bytes, 1, 1)
+        || (1..=LONGEST_PERIOD).any(|period| mostly_follows(bytes, period, 0))
+}
+
+/// Whether three in four bytes are `step` more than the byte `distance` before them.
+fn mostly_follows(bytes: &[u8], distance: usize, step: u8) -> bool {
+    let pairs = bytes.iter().zip(bytes.iter().skip(distance));
+    let total = pairs.len();
+    let following = pairs
+        .filter(|&(earlier, later)| earlier.wrapping_add(step) == *later)
+        .count();
+    total >= distance && 4 * following >= 3 * total
 }
 
 /// Matches `k8s`, `v2` and `https`, which would score like random text.
