@@ -341,3 +341,25 @@ fn chunked(request: Request<Buffered>) -> Request<impl http_body::Body<Data = By
         }))
     })
 }
+
+#[tokio::test(start_paused = true)]
+async fn honest_senders_that_write_in_bursts_are_not_taken_for_stalled() {
+    let app = App::new(github().limits(Limits::new().max_size(1 << 20).memory(16 << 20)));
+    let in_bursts = |body: Buffered| {
+        let bytes = body.into_bytes();
+        let bursts: Vec<_> = bytes
+            .chunks(100 << 10)
+            .map(Bytes::copy_from_slice)
+            .collect();
+        streamed(stream::iter(bursts).then(async |burst| {
+            sleep(ms(300)).await;
+            burst
+        }))
+    };
+    let requests = (0..12).map(|_| app.send(sized(1000 << 10).map(in_bursts)));
+    let answers = futures_util::future::join_all(requests).await;
+    assert!(
+        answers.iter().all(|answer| answer.status == 200),
+        "{answers:?}"
+    );
+}

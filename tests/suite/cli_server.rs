@@ -179,3 +179,19 @@ async fn no_idle_connection_lives_for_ever() {
         .await
         .unwrap();
 }
+
+#[tokio::test]
+async fn many_http2_connections_can_stay_open() {
+    let dir = scratch();
+    let server = Process::listening(&mut cli(dir.path(), "serve --dedupe memory")).await;
+    let mut first = TcpStream::connect(server.addr).await.unwrap();
+    first.write_all(HTTP2_PREFACE).await.unwrap();
+
+    let clients: Vec<_> = (0..200).map(|_| Http::version(2)).collect();
+    for (number, client) in clients.iter().enumerate() {
+        assert_eq!(client.deliver(server.addr, &push(number)).await.status, 200);
+    }
+    let mut frames = Vec::new();
+    let closed = tokio::time::timeout(ms(100), first.read_to_end(&mut frames)).await;
+    assert!(closed.is_err());
+}

@@ -89,6 +89,10 @@ fn with_variable(mut arg: Arg, is_service: bool) -> Arg {
 
     let variable = variable_for(flag);
     if matches!(arg.get_action(), ArgAction::SetTrue) {
+        // clap would count a switch that is set to false in its conflicts.
+        if is_false(&variable) {
+            return arg;
+        }
         arg = arg.value_parser(BoolishValueParser::new());
     }
     // A value can hold a database password.
@@ -130,6 +134,11 @@ fn exit_with(error: &clap::Error) -> ! {
         }
     }
     std::process::exit(error.exit_code())
+}
+
+fn is_false(variable: &str) -> bool {
+    let value = env::var(variable).unwrap_or_default().to_ascii_lowercase();
+    matches!(value.as_str(), "false" | "no" | "off" | "0")
 }
 
 fn is_set(flag: &str) -> bool {

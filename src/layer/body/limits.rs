@@ -37,7 +37,7 @@ impl Limits {
     /// Sets the memory for all requests together. The default is 256 MiB.
     ///
     /// When it runs short, uploads that have stalled are dropped to make room for the others.
-    /// Bodies that declare less than 256 KiB never wait behind other uploads.
+    /// Bodies that declare less than 64 KiB never wait behind other uploads.
     ///
     /// One body at a time may always finish. So the real limit is at least half of this, plus the
     /// largest form, plus 16 MiB.

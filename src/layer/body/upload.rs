@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 /// Bodies of at least this size are large, and may use only half of the budget.
-pub(super) const LARGE: usize = 256 << 10;
+pub(super) const LARGE: usize = 64 << 10;
 
 /// What an open request costs besides its headers and body: its task, and the server's stream.
 const REQUEST_COST: usize = 24 << 10;
@@ -22,6 +22,9 @@ const FIRST_BYTES: usize = 4 << 10;
 /// An upload keeps pace if it would be whole within the time that GitHub waits.
 const TARGET_UPLOAD_TIME: Duration = Duration::from_secs(10);
 
+/// How far an upload can get ahead of that pace.
+const MAX_LEAD: Duration = Duration::from_millis(500);
+
 #[derive(Debug)]
 pub(super) struct Upload {
     /// Wakes the upload's task when it is resumed or evicted.
@@ -34,6 +37,9 @@ pub(super) struct Upload {
     largest_frame: usize,
     /// The latest time at which the bytes so far would have been on schedule.
     on_pace_at: Instant,
+    last_frame_at: Instant,
+    /// The longest wait for a frame that ended with one.
+    longest_gap: Duration,
     paused_at: Option<Instant>,
     earlier_pauses: Duration,
 }
@@ -48,6 +54,8 @@ impl Upload {
             received: 0,
             largest_frame: 0,
             on_pace_at: now,
+            last_frame_at: now,
+            longest_gap: Duration::ZERO,
             paused_at: None,
             earlier_pauses: Duration::ZERO,
         }
@@ -80,18 +88,22 @@ impl Upload {
         expected.saturating_sub(self.received)
     }
 
-    /// An upload can make up its lag but cannot get ahead of schedule, so a burst does not allow
-    /// a later stall.
+    /// An upload can get ahead of schedule only by as much as a gap that it has come back from. So
+    /// a sender that writes in bursts keeps pace, but one burst does not allow a later stall.
     pub(super) fn receive(&mut self, bytes: usize, now: Instant) {
         self.received += bytes;
         self.largest_frame = self.largest_frame.max(bytes);
         let share = bytes as f64 / self.size().max(FIRST_BYTES) as f64;
-        self.on_pace_at = now.min(self.on_pace_at + TARGET_UPLOAD_TIME.mul_f64(share));
+        self.longest_gap = self.longest_gap.max(now - self.last_frame_at);
+        self.last_frame_at = now;
+        let earned = self.on_pace_at + TARGET_UPLOAD_TIME.mul_f64(share);
+        self.on_pace_at = earned.min(now + self.longest_gap.min(MAX_LEAD));
     }
 
     /// How far it has fallen behind the pace. A pause is not its fault, and does not count.
     pub(super) fn lag(&self, now: Instant) -> Duration {
-        self.paused_at.unwrap_or(now) - self.on_pace_at
+        let until = self.paused_at.unwrap_or(now);
+        until.saturating_duration_since(self.on_pace_at)
     }
 
     pub(super) fn pause(&mut self, now: Instant) {
@@ -101,6 +113,7 @@ impl Upload {
     pub(super) fn resume(&mut self, now: Instant) {
         if let Some(paused_at) = self.paused_at.take() {
             self.on_pace_at += now - paused_at;
+            self.last_frame_at = now;
             self.earlier_pauses += now - paused_at;
             self.changed.notify_one();
         }

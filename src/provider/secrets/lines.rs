@@ -251,7 +251,19 @@ fn is_marked_as_heading(line: &str) -> bool {
         name.bytes()
             .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
     });
-    is_enclosed || is_variable || starts_with_mark || line.ends_with(':')
+    // What tools print for a value that is missing, and what templates hold.
+    let is_stand_in = [
+        "null",
+        "nil",
+        "none",
+        "undefined",
+        "changeme",
+        "change-me",
+        "todo",
+    ]
+    .iter()
+    .any(|word| line.eq_ignore_ascii_case(word));
+    is_enclosed || is_variable || is_stand_in || starts_with_mark || line.ends_with(':')
 }
 
 /// Matches `NAME=value`, `export NAME=value` and `name: value`, but not the padding of base64.

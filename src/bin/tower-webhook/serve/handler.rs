@@ -24,6 +24,7 @@ use crate::{describe, options};
 /// An inbox stores one of these tags with each delivery, to say what it was accepted for.
 const FOR_FORWARDING: &str = "forward";
 const FOR_PRINTING: &str = "print";
+pub const FOR_ANY_HANDLER: &str = "any";
 
 /// How long a delivery that this process must leave alone waits until a worker sees it again.
 const SNOOZE: Duration = Duration::from_secs(10);
@@ -91,15 +92,23 @@ pub struct Queued {
     /// Printing never fails an attempt. So if the inbox held failed deliveries at the start, its
     /// backlog belongs to another handler.
     found_failures: bool,
+    /// The same, counting dead letters and attempts that were cut off too.
+    found_attempts: bool,
 }
 
 impl Queued {
     pub async fn new(handler: Handler, inbox: &Inbox) -> Result<Self> {
-        let failed = Filter::new().state(State::Failed).limit(1);
-        let found_failures = !handler.is_forward() && !inbox.list(&failed).await?.is_empty();
+        let holds = async |state| {
+            let first = Filter::new().state(state).limit(1);
+            anyhow::Ok(!handler.is_forward() && !inbox.list(&first).await?.is_empty())
+        };
+        let found_failures = holds(State::Failed).await?;
+        let found_attempts =
+            found_failures || holds(State::Dead).await? || holds(State::Processing).await?;
         Ok(Self {
             handler,
             found_failures,
+            found_attempts,
         })
     }
 
@@ -120,8 +129,9 @@ impl Queued {
             Some(FOR_FORWARDING) => Err(leave_alone(
                 "it was accepted for forwarding; start `serve` with --forward, or discard it",
             )),
-            // Its receiver did not say what it is for, and there is no sign of another handler.
-            None if delivery.attempt() == 1 && !self.found_failures => Ok(()),
+            Some(FOR_ANY_HANDLER) if !self.found_failures => Ok(()),
+            // Another program accepted it, so any sign of an earlier attempt is reason enough.
+            None if delivery.attempt() == 1 && !self.found_attempts => Ok(()),
             _ => Err(leave_alone(
                 "it belongs to another handler, such as --forward; run that handler, or discard it",
             )),

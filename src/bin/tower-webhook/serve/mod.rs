@@ -20,7 +20,7 @@ use tower_webhook::worker::{CircuitBreaker, Worker};
 
 pub use self::args::Args;
 use self::args::OrderingKey;
-use self::handler::{Handler, Inline, Queued};
+use self::handler::{FOR_ANY_HANDLER, Handler, Inline, Queued};
 use self::routes::Routes;
 use self::senders::Sender;
 use crate::options::stop_signal;
@@ -84,10 +84,12 @@ async fn serve_inbox(
     handler: Handler,
 ) -> Result<()> {
     let has_worker = !args.inbox_only.no_worker;
-    let mut inbox = open_inbox(args, store).await?;
-    if has_worker {
-        inbox = inbox.tag(handler.tag());
-    }
+    let tag = if has_worker {
+        handler.tag()
+    } else {
+        FOR_ANY_HANDLER
+    };
+    let inbox = open_inbox(args, store).await?.tag(tag);
     let routes = Routes::new(senders, |builder| Ok(builder.inbox(&inbox)?))?;
     let handler = Queued::new(handler, &inbox).await?;
 

@@ -54,15 +54,22 @@ where
             let Ok(response) = service.clone().call(request).await;
             return response.map(Either::Left);
         }
-        if path == "/healthz" {
-            return text(StatusCode::OK, "ok\n").map(Either::Right);
+        let response = match path {
+            "/healthz" => text(
+                StatusCode::OK,
+                "ok
+",
+            ),
+            _ => text(
+                StatusCode::NOT_FOUND,
+                "not found: deliveries go to /webhook
+",
+            ),
+        };
+        if !request.body().is_end_stream() {
+            tokio::spawn(discard(request.into_body()));
         }
-        tokio::spawn(discard(request.into_body()));
-        text(
-            StatusCode::NOT_FOUND,
-            "not found: deliveries go to /webhook\n",
-        )
-        .map(Either::Right)
+        response.map(Either::Right)
     }
 }
 

@@ -70,6 +70,9 @@ const STALLED: Duration = Duration::from_millis(250);
 /// An upload that lags by this much stops holding younger ones back.
 const MAX_LAG_FOR_PRIORITY: Duration = Duration::from_millis(50);
 
+/// An upload that holds less than this has not yet made use of its right to overflow.
+const UNUSED_OVERFLOW: usize = 256 << 10;
+
 /// Leaves time to answer within the ten seconds that GitHub waits.
 const LONGEST_PAUSE: Duration = Duration::from_secs(9);
 
@@ -226,7 +229,7 @@ impl Ledger {
     fn assign_overflow(&mut self, now: Instant) {
         // If the upload that may exceed the limit lags before doing so, another gets that right.
         if let Some(upload) = self.overflow.and_then(|id| self.uploads.get(&id))
-            && upload.held() < LARGE
+            && upload.held() < UNUSED_OVERFLOW
             && upload.lag(now) > MAX_LAG_FOR_PRIORITY
         {
             self.large += upload.held_as_large();
@@ -248,7 +251,13 @@ impl Ledger {
                 upload.resume(now);
                 continue;
             }
-            upload.has_turn = reserved < room;
+            // The oldest may use whatever room there is. A younger one must fit in beside it.
+            let growth = reserved_growth(upload, now);
+            upload.has_turn = if reserved == 0 {
+                room > 0
+            } else {
+                reserved + growth < room
+            };
             let may_read = if upload.is_large() {
                 upload.has_turn
             } else {
@@ -257,7 +266,7 @@ impl Ledger {
             if may_read {
                 upload.resume(now);
             }
-            reserved += reserved_growth(upload, now);
+            reserved += growth;
         }
         self.has_queue = reserved >= room && !self.uploads.is_empty();
     }

@@ -11,7 +11,8 @@ use hyper::body::Incoming;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-/// Less of a body than this does not count as progress, so a trickle is as good as silence.
+/// A body that trickles counts as silent once it has gone this long without this many bytes.
+const TRICKLE_TIME: Duration = Duration::from_secs(2);
 const PROGRESS_BYTES: usize = 32 << 10;
 
 /// A body that is unread for less than this is just waiting for the processor.
@@ -62,6 +63,7 @@ impl Activity {
             inner: body,
             activity: self.clone(),
             unread_since: Some(state.last_progress),
+            progress_at: state.last_progress,
             bytes_since_progress: 0,
         };
         (OpenRequest(self.clone()), body)
@@ -81,6 +83,16 @@ impl Activity {
 
     pub(super) fn set_has_delivered(&self) {
         self.lock().has_delivered = true;
+    }
+
+    /// Its open requests, or zero if it has carried a signed delivery.
+    pub(super) fn unproven_requests(&self) -> u32 {
+        let state = self.lock();
+        if state.has_delivered {
+            0
+        } else {
+            state.open_requests
+        }
     }
 
     pub(super) fn has_delivered(&self) -> bool {
@@ -139,6 +151,8 @@ pub struct RequestBody {
     activity: Arc<Activity>,
     /// Since when it has been the server's turn to read. `None` while it waits for the peer.
     unread_since: Option<Instant>,
+    /// When it began, or last added up to [`PROGRESS_BYTES`].
+    progress_at: Instant,
     bytes_since_progress: usize,
 }
 
@@ -151,6 +165,7 @@ impl RequestBody {
                 state.awaited_bodies += 1;
                 // The time for which the server did not read is not the peer's silence.
                 state.last_progress = now.min(state.last_progress + (now - unread_since));
+                self.progress_at += now - unread_since;
                 self.unread_since = None;
             }
             None if !is_awaited => {
@@ -162,11 +177,15 @@ impl RequestBody {
     }
 
     fn count(&mut self, bytes: usize) {
+        let now = Instant::now();
         self.bytes_since_progress += bytes;
         if self.bytes_since_progress >= PROGRESS_BYTES {
             self.bytes_since_progress = 0;
-            self.activity.lock().last_progress = Instant::now();
+            self.progress_at = now;
         }
+        let credited = now.min(self.progress_at + TRICKLE_TIME);
+        let mut state = self.activity.lock();
+        state.last_progress = state.last_progress.max(credited);
     }
 }
 
@@ -182,6 +201,7 @@ impl Body for RequestBody {
         self.set_awaited(poll.is_pending());
         if let Poll::Ready(Some(Ok(frame))) = &poll
             && let Some(data) = frame.data_ref()
+            && !self.inner.is_end_stream()
         {
             self.count(data.len());
         }

@@ -54,8 +54,7 @@ async fn speak_http(
     // It only saves latency, so a failure does not matter.
     let _ = stream.set_nodelay(true);
 
-    // hyper-util can detect the protocol too, but it does not report which it found, and cannot
-    // limit an HTTP/1 head.
+    // hyper-util can detect the protocol too, but it cannot limit an HTTP/1 head.
     let mut start = [0; 3];
     tokio::select! {
         biased;
@@ -66,7 +65,6 @@ async fn speak_http(
     let io = TokioIo::new(stream);
     let service = service_fn(|request| respond(request, peer, slot.clone(), responder.clone()));
     if &start == b"PRI" {
-        slot.use_http2();
         let connection = http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(MAX_HEAD_BYTES)
             .max_concurrent_streams(HTTP2_STREAMS)
@@ -121,6 +119,9 @@ async fn respond<R: Responder>(
     let is_http1 = head.version < Version::HTTP_2;
     head.extensions.insert(peer);
     let (_open, body) = slot.activity.begin_request(body);
+    if !is_http1 {
+        slot.limit_requests();
+    }
 
     let mut response = responder.respond(Request::from_parts(head, body)).await;
 

@@ -1,6 +1,7 @@
 //! The open connections. When there is no room for another, the one that has kept the server
 //! waiting longest is closed.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -10,8 +11,9 @@ use tokio::time::{Instant, timeout};
 
 use super::activity::Activity;
 
-/// Each can carry many requests, so there is room for fewer. Only a proxy uses HTTP/2 without TLS.
-const MAX_HTTP2_CONNECTIONS: usize = 64;
+/// The most requests that may be open on connections that have never carried a signed delivery.
+/// Only HTTP/2 can exceed it.
+const MAX_UNPROVEN_REQUESTS: u32 = 1024;
 
 /// A connection is not closed for another until it has been silent this long, so a sender on a
 /// slow network keeps its place. New connections wait in the listener's backlog meanwhile.
@@ -28,8 +30,7 @@ pub(super) struct Table {
 
 #[derive(Default)]
 struct Open {
-    all: Connections,
-    http2: Connections,
+    connections: Connections,
     next_id: u64,
 }
 
@@ -49,7 +50,7 @@ impl Table {
     pub(super) async fn admit(self: &Arc<Self>) -> Slot {
         let permit = loop {
             if self.free.available_permits() == 0 {
-                make_room(&mut self.lock().all, MIN_SILENCE);
+                make_room(&mut self.lock().connections);
             }
             let permit = timeout(RECHECK_INTERVAL, self.free.clone().acquire_owned()).await;
             if let Ok(Ok(permit)) = permit {
@@ -60,7 +61,7 @@ impl Table {
         let mut open = self.lock();
         let id = open.next_id;
         open.next_id += 1;
-        open.all.insert(id, activity.clone());
+        open.connections.insert(id, activity.clone());
         Slot {
             table: self.clone(),
             id,
@@ -92,12 +93,26 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    /// Counts the connection against the limit for HTTP/2, which may close it or another.
-    pub(super) fn use_http2(&self) {
-        let mut open = self.table.lock();
-        open.http2.insert(self.id, self.activity.clone());
-        if open.http2.len() > MAX_HTTP2_CONNECTIONS {
-            make_room(&mut open.http2, Duration::ZERO);
+    /// Call this when a request begins. If too many are open, it closes the connection that has
+    /// the most of them, unless that has carried a signed delivery.
+    pub(super) fn limit_requests(&self) {
+        // Looking at every connection is slow, so it is done only for every second stream.
+        let own = self.activity.unproven_requests();
+        if own == 0 || !own.is_multiple_of(2) {
+            return;
+        }
+        let connections = &mut self.table.lock().connections;
+        let mut total = 0;
+        let mut busiest = None;
+        for (&id, activity) in connections.iter() {
+            let requests = activity.unproven_requests();
+            total += requests;
+            busiest = busiest.max(Some((requests, Reverse(id))));
+        }
+        if total > MAX_UNPROVEN_REQUESTS
+            && let Some((_, Reverse(id))) = busiest
+        {
+            close(connections, id);
         }
     }
 
@@ -117,20 +132,18 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut open = self.table.lock();
-        open.all.remove(&self.id);
-        open.http2.remove(&self.id);
+        self.table.lock().connections.remove(&self.id);
     }
 }
 
 /// Returns the connection that has kept the server waiting longest, if that is at least
-/// `min_silence`. One that has carried a signed delivery is chosen only if there is no other.
-fn most_silent(connections: &Connections, min_silence: Duration) -> Option<u64> {
+/// [`MIN_SILENCE`]. One that has carried a signed delivery is chosen only if there is no other.
+fn most_silent(connections: &Connections) -> Option<u64> {
     let now = Instant::now();
     let mut candidates = Vec::new();
     for (&id, activity) in connections {
         if let Some(since) = activity.silent_since()
-            && now - since >= min_silence
+            && now - since >= MIN_SILENCE
         {
             candidates.push((activity.has_delivered(), since, id));
         }
@@ -153,9 +166,14 @@ fn last_in_full_queue(connections: &Connections) -> Option<u64> {
 }
 
 /// Closes a connection, if one can be spared.
-fn make_room(connections: &mut Connections, min_silence: Duration) {
-    let victim = last_in_full_queue(connections).or_else(|| most_silent(connections, min_silence));
-    if let Some(activity) = victim.and_then(|id| connections.remove(&id)) {
+fn make_room(connections: &mut Connections) {
+    if let Some(id) = last_in_full_queue(connections).or_else(|| most_silent(connections)) {
+        close(connections, id);
+    }
+}
+
+fn close(connections: &mut Connections, id: u64) {
+    if let Some(activity) = connections.remove(&id) {
         activity.close();
     }
 }
