@@ -75,10 +75,11 @@ impl Activity {
         (state.open_requests <= state.awaited_bodies).then_some(state.last_progress)
     }
 
-    /// Whether the server has stopped reading a body, as it does when the body waits for memory.
-    pub(super) fn is_paused(&self) -> bool {
+    /// For how long the server has not read an open body, as when that waits for memory.
+    pub(super) fn paused_for(&self) -> Option<Duration> {
         let state = self.lock();
-        state.open_bodies > state.awaited_bodies && state.last_progress.elapsed() >= MIN_PAUSE
+        let pause = state.last_progress.elapsed();
+        (state.open_bodies > state.awaited_bodies && pause >= MIN_PAUSE).then_some(pause)
     }
 
     pub(super) fn set_has_delivered(&self) {

@@ -19,6 +19,9 @@ const MAX_UNPROVEN_REQUESTS: u32 = 1024;
 /// slow network keeps its place. New connections wait in the listener's backlog meanwhile.
 const MIN_SILENCE: Duration = Duration::from_secs(1);
 
+/// If an upload has waited for memory this long, one that joins the queue is unlikely to be in time.
+const STUCK_PAUSE: Duration = Duration::from_secs(7);
+
 const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Table {
@@ -151,15 +154,18 @@ fn most_silent(connections: &Connections) -> Option<u64> {
     candidates.into_iter().min().map(|(_, _, id)| id)
 }
 
-/// Returns the newest connection that waits for memory, if nearly all of them do. A small delivery
-/// would not have to wait, but it needs a place in the table first.
-fn last_in_full_queue(connections: &Connections) -> Option<u64> {
-    let paused: Vec<u64> = connections
-        .iter()
-        .filter(|(_, activity)| activity.is_paused())
-        .map(|(&id, _)| id)
-        .collect();
-    if paused.len() <= connections.len() / 8 * 7 {
+/// Returns the newest connection that waits for memory, if nearly all of them do and that queue
+/// hardly moves. A small delivery would not have to wait, but it needs a place in the table first.
+fn last_in_stuck_queue(connections: &Connections) -> Option<u64> {
+    let mut paused = Vec::new();
+    let mut longest_pause = Duration::ZERO;
+    for (&id, activity) in connections {
+        if let Some(pause) = activity.paused_for() {
+            paused.push(id);
+            longest_pause = longest_pause.max(pause);
+        }
+    }
+    if paused.len() <= connections.len() / 8 * 7 || longest_pause < STUCK_PAUSE {
         return None;
     }
     paused.into_iter().max()
@@ -167,7 +173,7 @@ fn last_in_full_queue(connections: &Connections) -> Option<u64> {
 
 /// Closes a connection, if one can be spared.
 fn make_room(connections: &mut Connections) {
-    if let Some(id) = last_in_full_queue(connections).or_else(|| most_silent(connections)) {
+    if let Some(id) = last_in_stuck_queue(connections).or_else(|| most_silent(connections)) {
         close(connections, id);
     }
 }
