@@ -356,7 +356,7 @@ async fn honest_senders_that_write_in_bursts_are_not_taken_for_stalled() {
             burst
         }))
     };
-    let requests = (0..12).map(|_| app.send(sized(1000 << 10).map(in_bursts)));
+    let requests = (0..14).map(|_| app.send(sized(1000 << 10).map(in_bursts)));
     let answers = futures_util::future::join_all(requests).await;
     assert!(
         answers.iter().all(|answer| answer.status == 200),

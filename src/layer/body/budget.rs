@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::ledger::{Holding, Ledger, Status, UploadId};
-use super::limits::Limits;
+use super::limits::{Length, Limits};
 use super::upload::Upload;
 use crate::response::Refusal;
 
@@ -74,21 +74,17 @@ impl Budget {
 pub(crate) struct Meter<'a> {
     budget: &'a Arc<Budget>,
     headers: &'a HeaderMap,
-    declared: Option<usize>,
+    length: Length,
     /// `None` until the request has to wait for something, which most never do.
     entry: Option<(UploadId, Arc<Notify>)>,
 }
 
 impl<'a> Meter<'a> {
-    pub(super) fn new(
-        budget: &'a Arc<Budget>,
-        headers: &'a HeaderMap,
-        declared: Option<usize>,
-    ) -> Self {
+    pub(super) fn new(budget: &'a Arc<Budget>, headers: &'a HeaderMap, length: Length) -> Self {
         Self {
             budget,
             headers,
-            declared,
+            length,
             entry: None,
         }
     }
@@ -149,7 +145,7 @@ impl<'a> Meter<'a> {
                 .map(|(name, value)| name.as_str().len() + value.len() + HEADER_COST)
                 .sum();
             self.budget.update(|ledger, now| {
-                ledger.begin(Upload::new(header_bytes, self.declared, now), now)
+                ledger.begin(Upload::new(header_bytes, self.length, now), now)
             })
         });
         entry.clone()

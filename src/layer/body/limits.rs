@@ -56,3 +56,17 @@ impl Default for Limits {
         Self::new()
     }
 }
+
+/// What the head of a request says about the length of its body.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Length {
+    pub(super) declared: Option<usize>,
+    /// The size limit for its content type.
+    pub(super) limit: usize,
+}
+
+impl Length {
+    pub(super) fn at_most(self) -> usize {
+        self.declared.unwrap_or(self.limit)
+    }
+}

@@ -25,6 +25,7 @@ pub(crate) use self::budget::Reservation;
 pub use self::buffered::Buffered;
 pub(crate) use self::discard::discard;
 pub use self::layer::{BodyLimit, BodyLimitLayer};
+pub(crate) use self::limits::Length;
 pub use self::limits::Limits;
-pub(crate) use self::read::{BodyReader, Length};
+pub(crate) use self::read::BodyReader;
 pub use crate::response::ResponseBody;

@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 
 use super::budget::{Budget, Meter, Reservation};
 use super::buffer::Buffer;
-use super::limits::Limits;
+use super::limits::{Length, Limits};
 use crate::response::Refusal;
 
 /// Reads bodies within one set of limits and one budget.
@@ -17,13 +17,6 @@ use crate::response::Refusal;
 pub(crate) struct BodyReader {
     limits: Limits,
     budget: Arc<Budget>,
-}
-
-/// What the head of a request says about the length of its body.
-#[derive(Clone, Copy)]
-pub(crate) struct Length {
-    declared: Option<usize>,
-    limit: usize,
 }
 
 impl BodyReader {
@@ -62,7 +55,7 @@ impl BodyReader {
 
     /// Starts to count a request against the budget.
     pub(crate) fn meter<'a>(&'a self, headers: &'a HeaderMap, length: Length) -> Meter<'a> {
-        Meter::new(&self.budget, headers, length.declared)
+        Meter::new(&self.budget, headers, length)
     }
 
     /// Buffers the body. `inspect` sees each frame while that is still in the processor's cache.
@@ -87,7 +80,7 @@ async fn read_frames(
     mut meter: Meter<'_>,
     mut inspect: impl FnMut(&[u8]),
 ) -> Result<(Bytes, Reservation), Refusal> {
-    let mut buffer = Buffer::new(length.declared.unwrap_or(length.limit));
+    let mut buffer = Buffer::new(length.at_most());
     while !body.is_end_stream() {
         let data = match meter.wait_for(body.frame()).await? {
             // Trailers carry no data.

@@ -6,6 +6,8 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::limits::Length;
+
 /// Bodies of at least this size are large, and may use only half of the budget.
 pub(super) const LARGE: usize = 64 << 10;
 
@@ -32,7 +34,7 @@ pub(super) struct Upload {
     /// Whether memory is left for it after what older uploads are likely to need.
     pub(super) has_turn: bool,
     header_bytes: usize,
-    declared: Option<usize>,
+    length: Length,
     received: usize,
     largest_frame: usize,
     /// The latest time at which the bytes so far would have been on schedule.
@@ -45,12 +47,12 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    pub(super) fn new(header_bytes: usize, declared: Option<usize>, now: Instant) -> Self {
+    pub(super) fn new(header_bytes: usize, length: Length, now: Instant) -> Self {
         Self {
             changed: Arc::default(),
             has_turn: true,
             header_bytes,
-            declared,
+            length,
             received: 0,
             largest_frame: 0,
             on_pace_at: now,
@@ -77,14 +79,14 @@ impl Upload {
 
     /// A body that declares no length may turn out to be large, so it counts as large.
     pub(super) fn is_large(&self) -> bool {
-        self.received >= FIRST_BYTES && (self.declared.is_none() || self.size() >= LARGE)
+        self.received >= FIRST_BYTES && (self.length.declared.is_none() || self.size() >= LARGE)
     }
 
     /// How much more it is expected to need. A declared length costs a forger nothing, so it is
     /// believed only up to eight times what has arrived.
     pub(super) fn likely_growth(&self) -> usize {
         let believed = self.received.saturating_mul(8);
-        let expected = self.declared.map_or(believed, |size| size.min(believed));
+        let expected = believed.min(self.length.at_most());
         expected.saturating_sub(self.received)
     }
 
@@ -137,6 +139,6 @@ impl Upload {
     }
 
     fn size(&self) -> usize {
-        self.received.max(self.declared.unwrap_or(0))
+        self.received.max(self.length.declared.unwrap_or(0))
     }
 }

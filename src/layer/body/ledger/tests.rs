@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::body::Length;
 
 const TICK: Duration = Duration::from_millis(10);
 const RECONNECT_DELAY: Duration = Duration::from_millis(500);
@@ -68,7 +69,11 @@ impl Flood {
             return false;
         }
         let id = *client.upload.get_or_insert_with(|| {
-            let upload = Upload::new(1000, client.declared, self.now);
+            let length = Length {
+                declared: client.declared,
+                limit: 75 << 20,
+            };
+            let upload = Upload::new(1000, length, self.now);
             self.ledger.begin(upload, self.now).0
         });
         match self.ledger.status(id) {
