@@ -21,6 +21,9 @@ const LARGEST_SERVER_BUFFER: usize = 512 << 10;
 /// trickles is never paused, and is seen to stall.
 const FIRST_BYTES: usize = 4 << 10;
 
+/// With less, hundreds of uploads would resume together, and all be paused again halfway.
+const ALWAYS_BELIEVED: usize = 256 << 10;
+
 /// An upload keeps pace if it would be whole within the time that GitHub waits.
 const TARGET_UPLOAD_TIME: Duration = Duration::from_secs(10);
 
@@ -82,21 +85,25 @@ impl Upload {
         self.received >= FIRST_BYTES && (self.length.declared.is_none() || self.size() >= LARGE)
     }
 
-    /// How much more it is expected to need. A declared length costs a forger nothing, so it is
-    /// believed only up to eight times what has arrived.
+    /// How much more it is expected to need. A declared length costs a forger nothing, so a long
+    /// one is believed only up to four times what has arrived.
     pub(super) fn likely_growth(&self) -> usize {
-        let believed = self.received.saturating_mul(8);
+        let believed = self.received.saturating_mul(4).max(ALWAYS_BELIEVED);
         let expected = believed.min(self.length.at_most());
-        expected.saturating_sub(self.received)
+        let read_ahead = expected.min(2 * LARGEST_SERVER_BUFFER);
+        (expected + read_ahead).saturating_sub(self.held_by_body())
     }
 
     /// An upload can get ahead of schedule only by as much as a gap that it has come back from. So
     /// a sender that writes in bursts keeps pace, but one burst does not allow a later stall.
     pub(super) fn receive(&mut self, bytes: usize, now: Instant) {
+        // The first gaps say more about a busy server than about the sender.
+        if self.received >= LARGE {
+            self.longest_gap = self.longest_gap.max(now - self.last_frame_at);
+        }
         self.received += bytes;
         self.largest_frame = self.largest_frame.max(bytes);
         let share = bytes as f64 / self.size().max(FIRST_BYTES) as f64;
-        self.longest_gap = self.longest_gap.max(now - self.last_frame_at);
         self.last_frame_at = now;
         let earned = self.on_pace_at + TARGET_UPLOAD_TIME.mul_f64(share);
         self.on_pace_at = earned.min(now + self.longest_gap.min(MAX_LEAD));
