@@ -21,6 +21,9 @@ const LARGEST_SERVER_BUFFER: usize = 512 << 10;
 /// trickles is never paused, and is seen to stall.
 const FIRST_BYTES: usize = 4 << 10;
 
+/// A frame of this size is part of a burst, not a trickle. It is HTTP/2's usual maximum.
+const BURST_FRAME: usize = 16 << 10;
+
 /// With less, hundreds of uploads would resume together, and all be paused again halfway.
 const ALWAYS_BELIEVED: usize = 256 << 10;
 
@@ -40,6 +43,7 @@ pub(super) struct Upload {
     length: Length,
     received: usize,
     largest_frame: usize,
+    last_frame: usize,
     /// The latest time at which the bytes so far would have been on schedule.
     on_pace_at: Instant,
     last_frame_at: Instant,
@@ -58,6 +62,7 @@ impl Upload {
             length,
             received: 0,
             largest_frame: 0,
+            last_frame: 0,
             on_pace_at: now,
             last_frame_at: now,
             longest_gap: Duration::ZERO,
@@ -103,6 +108,7 @@ impl Upload {
         }
         self.received += bytes;
         self.largest_frame = self.largest_frame.max(bytes);
+        self.last_frame = bytes;
         let share = bytes as f64 / self.size().max(FIRST_BYTES) as f64;
         self.last_frame_at = now;
         let earned = self.on_pace_at + TARGET_UPLOAD_TIME.mul_f64(share);
@@ -113,6 +119,11 @@ impl Upload {
     pub(super) fn lag(&self, now: Instant) -> Duration {
         let until = self.paused_at.unwrap_or(now);
         until.saturating_duration_since(self.on_pace_at)
+    }
+
+    /// Whether it was paused in the middle of a burst, which may well have made up for its lag.
+    pub(super) fn was_catching_up(&self) -> bool {
+        self.is_paused() && self.last_frame >= BURST_FRAME
     }
 
     pub(super) fn pause(&mut self, now: Instant) {

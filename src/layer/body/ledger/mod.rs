@@ -217,7 +217,9 @@ impl Ledger {
             .map(|upload| reserved_growth(upload, now))
             .sum();
 
-        let has_stalled = |upload: &Upload| upload.is_large() && upload.lag(now) > max_lag;
+        let has_stalled = |upload: &Upload| {
+            upload.is_large() && upload.lag(now) > max_lag && !upload.was_catching_up()
+        };
         for id in self.most_wasteful(now, has_stalled) {
             if self.room_for_large() > wanted {
                 break;

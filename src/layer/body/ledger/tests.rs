@@ -144,3 +144,27 @@ fn real_bodies_get_through_any_flood_in_time_and_nothing_stays_counted() {
         assert_eq!(ledger.overflow, None);
     }
 }
+
+#[test]
+fn a_late_sender_that_is_paused_in_a_burst_is_spared_but_one_that_trickles_is_not() {
+    let mut ledger = Ledger::new(&Limits::new());
+    let started = Instant::now();
+    let length = Length {
+        declared: Some(10 << 20),
+        limit: 25 << 20,
+    };
+    let [bursting, trickling] = [(); 2].map(|()| {
+        let (id, _) = ledger.begin(Upload::new(1000, length, started), started);
+        ledger.receive(id, 1 << 20, started);
+        id
+    });
+    ledger.hold(ledger.large_limit, false);
+
+    let later = started + Duration::from_secs(2);
+    assert_eq!(ledger.receive(bursting, FRAME, later), Status::Paused);
+    assert_eq!(ledger.receive(trickling, 1000, later), Status::Paused);
+    ledger.rebalance(later);
+
+    assert_eq!(ledger.status(bursting), Status::Reading);
+    assert_eq!(ledger.status(trickling), Status::Evicted);
+}
