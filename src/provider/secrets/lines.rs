@@ -140,7 +140,7 @@ fn doubt_about(line: &str, is_list: bool) -> Option<Doubt> {
     {
         return Some(Doubt::CommentMark);
     }
-    if is_marked_as_heading(line) && !may_be_password {
+    if (is_marked_as_heading(line) || is_placeholder(line)) && !may_be_password {
         return Some(Doubt::Heading);
     }
 
@@ -228,7 +228,7 @@ fn has_trailing_comment(line: &str) -> bool {
     later_words.any(|word| word.starts_with('#') || COMMENT_MARKS.contains(&word))
 }
 
-/// Matches `current:`, `[production]`, `$SECRET`, `== old ==`, `/* old */` and `REM old`.
+/// Matches `current:`, `[production]`, `== old ==`, `/* old */` and `REM old`.
 fn is_marked_as_heading(line: &str) -> bool {
     const ENCLOSURES: [(&str, &str); 9] = [
         ("[", "]"),
@@ -247,12 +247,12 @@ fn is_marked_as_heading(line: &str) -> bool {
     let starts_with_mark = line
         .split_once(char::is_whitespace)
         .is_some_and(|(first, _)| first == "REM" || is_separator(first));
-    let is_variable = line.strip_prefix('$').is_some_and(|name| {
-        name.bytes()
-            .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
-    });
-    // What tools print for a value that is missing, and what templates hold.
-    let is_stand_in = [
+    is_enclosed || starts_with_mark || line.ends_with(':')
+}
+
+/// Matches an unexpanded `$SECRET`, and the words that tools and templates use for a missing value.
+fn is_placeholder(line: &str) -> bool {
+    const WORDS: [&str; 7] = [
         "null",
         "nil",
         "none",
@@ -260,10 +260,12 @@ fn is_marked_as_heading(line: &str) -> bool {
         "changeme",
         "change-me",
         "todo",
-    ]
-    .iter()
-    .any(|word| line.eq_ignore_ascii_case(word));
-    is_enclosed || is_variable || is_stand_in || starts_with_mark || line.ends_with(':')
+    ];
+    let is_variable = line.strip_prefix('$').is_some_and(|name| {
+        name.bytes()
+            .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+    });
+    is_variable || WORDS.iter().any(|word| line.eq_ignore_ascii_case(word))
 }
 
 /// Matches `NAME=value`, `export NAME=value` and `name: value`, but not the padding of base64.

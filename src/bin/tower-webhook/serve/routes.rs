@@ -55,15 +55,10 @@ where
             return response.map(Either::Left);
         }
         let response = match path {
-            "/healthz" => text(
-                StatusCode::OK,
-                "ok
-",
-            ),
+            "/healthz" => text(StatusCode::OK, "ok\n"),
             _ => text(
                 StatusCode::NOT_FOUND,
-                "not found: deliveries go to /webhook
-",
+                "not found: deliveries go to /webhook\n",
             ),
         };
         if !request.body().is_end_stream() {
