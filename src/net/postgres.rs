@@ -65,5 +65,5 @@ impl TlsConnect<Socket> for Handshake {
 
 // tokio-postgres-rustls does not export these types by name.
 type RustlsConnect = <MakeRustlsConnect as MakeTlsConnect<Socket>>::TlsConnect;
-type RustlsStream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
+pub(crate) type RustlsStream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 type RustlsFuture = <RustlsConnect as TlsConnect<Socket>>::Future;

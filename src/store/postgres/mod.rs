@@ -12,7 +12,7 @@ mod receipt_batch;
 mod receipts;
 mod rows;
 mod store;
-mod url;
+mod target;
 mod wakeups;
 
 pub use self::pool::PostgresPool;

@@ -1,9 +1,11 @@
 //! Where the store gets its connections.
 
-use deadpool_postgres::{Manager, Object, Pool, PoolError};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_postgres::Client;
 
-use super::url::Target;
+use super::target::Target;
 use crate::error::BoxError;
 
 /// A pool of tokio-postgres connections.
@@ -53,31 +55,66 @@ pub trait PostgresPool: Send + Sync + 'static {
 const POOL_SIZE: usize = 16;
 
 /// The pool that the store opens when it is given a URL.
-pub(super) struct DefaultPool(Pool);
+pub(super) struct DefaultPool {
+    target: Target,
+    idle: Arc<Mutex<Vec<Client>>>,
+    slots: Arc<Semaphore>,
+}
 
 impl DefaultPool {
-    pub(super) fn new(target: &Target) -> Result<Self, BoxError> {
-        let manager = Manager::new(target.config.clone(), target.tls.clone());
-        let pool = Pool::builder(manager).max_size(POOL_SIZE).build()?;
-        Ok(Self(pool))
+    pub(super) fn new(target: &Target) -> Self {
+        Self {
+            target: target.clone(),
+            idle: Arc::default(),
+            slots: Arc::new(Semaphore::new(POOL_SIZE)),
+        }
+    }
+
+    fn take_idle(&self) -> Option<Client> {
+        let mut idle = self.idle.lock().unwrap();
+        idle.retain(|client| !client.is_closed());
+        idle.pop()
     }
 }
 
 impl PostgresPool for DefaultPool {
-    type Connection = Object;
+    type Connection = Pooled;
 
-    async fn get(&self) -> Result<Object, BoxError> {
-        self.0.get().await.map_err(|error| match error {
-            PoolError::Backend(cause) => cause.into(),
-            other => other.into(),
+    async fn get(&self) -> Result<Pooled, BoxError> {
+        let slot = self.slots.clone().acquire_owned().await?;
+        let client = match self.take_idle() {
+            Some(client) => client,
+            None => {
+                let (client, connection) = self.target.connect().await?;
+                tokio::spawn(connection);
+                client
+            }
+        };
+        Ok(Pooled {
+            client: Some(client),
+            idle: self.idle.clone(),
+            _slot: slot,
         })
     }
 
-    fn client(connection: &Object) -> &Client {
-        connection
+    fn client(connection: &Pooled) -> &Client {
+        connection.client.as_ref().expect("taken only on drop")
     }
 
-    fn discard(connection: Object) {
-        drop(Object::take(connection));
+    fn discard(mut connection: Pooled) {
+        connection.client = None;
+    }
+}
+
+/// A connection that returns to the pool when dropped.
+pub(super) struct Pooled {
+    client: Option<Client>,
+    idle: Arc<Mutex<Vec<Client>>>,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Drop for Pooled {
+    fn drop(&mut self) {
+        self.idle.lock().unwrap().extend(self.client.take());
     }
 }

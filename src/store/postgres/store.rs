@@ -12,7 +12,7 @@ use super::batcher::Batcher;
 use super::database::Database;
 use super::pool::{DefaultPool, PostgresPool};
 use super::receipt_batch::{self, ReceiptChange};
-use super::url::Target;
+use super::target::Target;
 use super::wakeups::Wakeups;
 use super::{accept_batch, migrate};
 use crate::store::{Admission, Claim, NewEntry, StoreError, StoreErrorKind, Ticket, timed};
@@ -64,7 +64,7 @@ impl PostgresStore {
     /// [`StoreErrorKind::NewerSchema`] if a newer version of this crate has migrated the database.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
         let target = parse_url(url)?;
-        let pool = DefaultPool::new(&target).map_err(StoreError::new)?;
+        let pool = DefaultPool::new(&target);
         Self::open(pool, Some(target)).await
     }
 

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tokio_postgres::AsyncMessage;
 
 use super::database::Database;
-use super::url::Target;
+use super::target::Target;
 use crate::error::{BoxError, one_line};
 use crate::store::{STORE_TIMEOUT, timed};
 
@@ -86,7 +86,7 @@ async fn keep_listening(target: Target, local: watch::Sender<()>) {
 
 /// Passes notifications on to `local` until the connection ends.
 async fn listen(target: &Target, local: &watch::Sender<()>) -> Result<(), BoxError> {
-    let (client, mut connection) = target.config.connect(target.tls.clone()).await?;
+    let (client, mut connection) = target.connect().await?;
     let relay = async {
         while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
             if let AsyncMessage::Notification(_) = message? {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use tokio_postgres::Config;
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{SslMode, TargetSessionAttrs};
+use tokio_postgres::{Client, Config, Socket};
 
 use crate::error::BoxError;
 use crate::net::crypto;
-use crate::net::postgres::PostgresTls;
+use crate::net::postgres::{PostgresTls, RustlsStream};
 use crate::net::tls::{self, Trust};
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -16,11 +16,14 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// With the default of two hours, an idle listener would not notice that its server is gone.
 const MAX_KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
 
+/// The half of a connection that does its I/O. The client works only while this is polled.
+pub(super) type Connection = tokio_postgres::Connection<Socket, RustlsStream>;
+
 /// Everything that is needed to open a connection.
 #[derive(Clone)]
 pub(super) struct Target {
-    pub(super) config: Config,
-    pub(super) tls: PostgresTls,
+    config: Config,
+    tls: PostgresTls,
 }
 
 impl Target {
@@ -33,6 +36,7 @@ impl Target {
         if config.get_application_name().is_none() {
             config.application_name("tower-webhook");
         }
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         config.keepalives_idle(config.get_keepalives_idle().min(MAX_KEEPALIVE_IDLE));
 
         // Setting `sslrootcert` asks for the server to be verified, so never fall back to plain
@@ -42,6 +46,17 @@ impl Target {
         }
         let tls = tls_for(config.get_ssl_mode(), root_file.as_deref())?;
         Ok(Self { config, tls })
+    }
+
+    /// Also accepts a server that takes no writes, for commands that only look.
+    pub(super) fn allow_standby(mut self) -> Self {
+        self.config.target_session_attrs(TargetSessionAttrs::Any);
+        self
+    }
+
+    /// Opens one connection. Dropping the future closes whatever it has opened.
+    pub(super) async fn connect(&self) -> Result<(Client, Connection), BoxError> {
+        Ok(self.config.connect(self.tls.clone()).await?)
     }
 }
 
