@@ -7,13 +7,14 @@ use http::{Request, Response};
 use tower_service::Service;
 
 use super::notes::Notes;
+use super::record::key_id;
 use super::settings::Inbox;
 use crate::body::Buffered;
 use crate::delivery::{Delivery, Identity};
 use crate::error::printable;
 use crate::response::{Refusal, ResponseBody, ResponseFuture, accepted};
 use crate::runtime::offload;
-use crate::store::{Admission, NewEntry, StoreError, Summary, timed};
+use crate::store::{Admission, NewEntry, StoreError, Summary, retry, timed};
 use crate::telemetry;
 
 /// The most characters that a summary keeps of each text.
@@ -69,13 +70,16 @@ impl Inbox {
         let inbox = self.clone();
         let delivery = delivery.clone();
         let entry = offload(size, move || inbox.new_entry(&delivery)).await?;
-        timed(self.settings.store_timeout, self.insert(entry)).await
+
+        // If a try is stored and its answer is lost, the next one finds it as a redelivery does.
+        let limit = self.settings.store_timeout;
+        timed(limit, retry(limit, || self.insert(entry.clone()))).await
     }
 
     async fn insert(&self, mut entry: NewEntry) -> Result<Admission, StoreError> {
         let backlog = &self.settings.backlog;
         let size = entry.summary.size;
-        let reservation = backlog.reserve(self.store(), self.name(), size).await?;
+        let reservation = backlog.reserve(self, size).await?;
         // The store is called even if the inbox is full, since it may have the delivery already.
         entry.has_room = reservation.is_some();
         let admission = self.store().accept(entry).await?;
@@ -99,12 +103,14 @@ impl Inbox {
             several_senders: self.has_several_senders(),
         };
         let payload = settings.codec.encode(delivery, &notes, receipt.key);
+        let payload = payload.map_err(StoreError::new)?;
         Ok(NewEntry {
             receiver: settings.name.clone(),
             receipt,
-            line: ordering_key,
+            ordering_key,
             summary: summarize(delivery),
-            payload: payload.map_err(StoreError::new)?,
+            key_id: key_id(&payload),
+            payload,
             has_room: true,
         })
     }

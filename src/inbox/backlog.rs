@@ -6,9 +6,12 @@
 
 use std::ops::{Add, Sub};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::store::{InboxStore, StoreError};
+use tokio::time::Instant;
+
+use super::settings::Inbox;
+use crate::store::StoreError;
 
 /// The shortest time between two counts while there is room.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
@@ -18,6 +21,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 const SLOW_COUNT: Duration = Duration::from_millis(20);
 const REUSE_FACTOR_WHEN_FULL: u32 = 10;
 const REUSE_FACTOR_WITH_ROOM: u32 = 100;
+const LONGEST_REUSE: Duration = Duration::from_secs(60);
 
 pub(super) struct Backlog {
     limit: Load,
@@ -38,16 +42,15 @@ impl Backlog {
     /// Reserves room for a body of `size` bytes. Returns `None` if the inbox is full.
     pub(super) async fn reserve(
         self: &Arc<Self>,
-        store: &Arc<dyn InboxStore>,
-        name: &str,
+        inbox: &Inbox,
         size: u64,
     ) -> Result<Option<Reservation<'_>>, StoreError> {
         let now = Instant::now();
         if let Some(reservation) = self.try_reserve(size) {
-            self.refresh_if_stale(store, name, now);
+            self.refresh_if_stale(inbox, now);
             return Ok(Some(reservation));
         }
-        self.count(&**store, name, now).await?;
+        self.count(inbox, now).await?;
         Ok(self.try_reserve(size))
     }
 
@@ -70,36 +73,30 @@ impl Backlog {
     }
 
     /// Counts in the background, so that no request waits for it.
-    fn refresh_if_stale(self: &Arc<Self>, store: &Arc<dyn InboxStore>, name: &str, now: Instant) {
+    fn refresh_if_stale(self: &Arc<Self>, inbox: &Inbox, now: Instant) {
         let mut estimate = self.estimate();
         if estimate.stale_at.is_none_or(|stale_at| now <= stale_at) {
             return;
         }
         estimate.stale_at = Some(now + REFRESH_INTERVAL);
         let backlog = self.clone();
-        let store = store.clone();
-        let name = name.to_owned();
+        let inbox = inbox.clone();
         tokio::spawn(async move {
-            if let Err(error) = backlog.count(&*store, &name, now).await {
+            if let Err(error) = backlog.count(&inbox, now).await {
                 error.report();
             }
         });
     }
 
     /// Counts the backlog, unless the last count is good enough for a request made at `asked_at`.
-    async fn count(
-        &self,
-        store: &dyn InboxStore,
-        name: &str,
-        asked_at: Instant,
-    ) -> Result<(), StoreError> {
+    async fn count(&self, inbox: &Inbox, asked_at: Instant) -> Result<(), StoreError> {
         let mut last_count = self.last_count.lock().await;
         if last_count.is_some_and(|count| count.is_reusable(asked_at)) {
             return Ok(());
         }
         let began = Instant::now();
         let stored_before = self.estimate().stored_since;
-        let stats = store.stats(name, false).await?;
+        let stats = inbox.pending_stats().await?;
         let took = began.elapsed();
         *last_count = Some(Count { began, took });
 
@@ -109,7 +106,7 @@ impl Backlog {
             bytes: stats.pending_bytes(),
         };
         estimate.stored_since = estimate.stored_since - stored_before;
-        let fresh_for = REFRESH_INTERVAL.max(took * REUSE_FACTOR_WITH_ROOM);
+        let fresh_for = (took * REUSE_FACTOR_WITH_ROOM).clamp(REFRESH_INTERVAL, LONGEST_REUSE);
         estimate.stale_at = Some(Instant::now() + fresh_for);
         Ok(())
     }

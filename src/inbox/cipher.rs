@@ -74,7 +74,7 @@ impl Cipher {
             .split_first_chunk::<NONCE_LENGTH>()
             .ok_or(Unreadable::Damaged)?;
         let Some(key) = self.keys.iter().find(|key| key.id == *id) else {
-            return Err(Unreadable::NoKey);
+            return Err(Unreadable::NoKey(*id));
         };
         let payload = Payload {
             msg: text,

@@ -1,4 +1,4 @@
-//! What an operator does with an inbox. These calls have no deadline, since a large inbox is slow.
+//! What an operator does with an inbox. A large inbox is slow, so the store sets these deadlines.
 
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ use crate::runtime::offload;
 use crate::store::{Entry, Filter, Stats, StoreError};
 
 /// The most entries in one transaction. It is small so that new deliveries are not held up.
-const BATCH: u32 = 500;
+pub(super) const BATCH: u32 = 500;
 
 impl Inbox {
     /// Counts the entries in each state, and finds the age of the oldest pending one.
     pub async fn stats(&self) -> Result<Stats, StoreError> {
-        self.store().stats(self.name(), true).await
+        self.store().stats(self.name()).await
     }
 
     /// Returns a page of entries, oldest first. [`Filter::after`](Filter::after()) gets the next.

@@ -68,14 +68,26 @@ impl Codec {
         if let Some(cipher) = &self.cipher {
             return cipher.open(sealed, key);
         }
-        Err(Unreadable::NoKey)
+        Err(sealed
+            .first_chunk()
+            .copied()
+            .map_or(Unreadable::Damaged, Unreadable::NoKey))
+    }
+}
+
+/// Returns the id of the key that encrypts a record.
+pub(super) fn key_id(record: &[u8]) -> Option<[u8; 8]> {
+    match record {
+        [ENCRYPTED, sealed @ ..] => sealed.first_chunk().copied(),
+        _ => None,
     }
 }
 
 /// Why a stored record cannot become a delivery again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Unreadable {
-    NoKey,
+    /// Holds the id of the missing key.
+    NoKey([u8; 8]),
     TooNew,
     Damaged,
 }
@@ -83,7 +95,7 @@ pub(crate) enum Unreadable {
 impl fmt::Display for Unreadable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::NoKey => "the payload is encrypted with a key that this process does not have",
+            Self::NoKey(_) => "the payload is encrypted with a key that this process does not have",
             Self::TooNew => "the payload was stored by a newer version of tower-webhook",
             Self::Damaged => "the stored payload is damaged",
         })

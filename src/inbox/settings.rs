@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
+
 use super::backlog::Backlog;
 use super::order::OrderBy;
 use super::record::Codec;
@@ -15,6 +17,10 @@ use crate::store::{InboxStore, STORE_TIMEOUT, Terms};
 
 const DEFAULT_MAX_ENTRIES: u64 = 1_000_000;
 const DEFAULT_MAX_BYTES: u64 = 10 << 30;
+
+/// How many large payloads are read from the store at once. More would only share the same link,
+/// and leave less of it for accepts.
+const PAYLOAD_READS: usize = 2;
 
 /// A named inbox in a store.
 ///
@@ -42,6 +48,7 @@ pub(super) struct Settings {
     pub(super) tag: Option<Arc<str>>,
     pub(super) backlog: Arc<Backlog>,
     pub(super) senders: Arc<Senders>,
+    pub(super) payload_reads: Arc<Semaphore>,
 }
 
 impl Inbox {
@@ -77,6 +84,7 @@ impl Inbox {
             tag: None,
             backlog: Backlog::new(DEFAULT_MAX_ENTRIES, DEFAULT_MAX_BYTES),
             senders: Arc::default(),
+            payload_reads: Arc::new(Semaphore::new(PAYLOAD_READS)),
         };
         Ok(Self {
             settings: Arc::new(settings),
@@ -119,7 +127,9 @@ impl Inbox {
         self
     }
 
-    /// Sets how long requests and workers wait for a call to the store. The default is 5 seconds.
+    /// Sets how long requests and workers wait for a call to the store. The default is 8 seconds.
+    ///
+    /// A request spends this time retrying if the store is unavailable.
     pub fn store_timeout(mut self, timeout: Duration) -> Self {
         self.settings_mut().store_timeout = timeout;
         self

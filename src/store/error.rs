@@ -3,9 +3,6 @@
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
-
-use futures_util::TryFutureExt;
 
 use crate::error::{BoxError, one_line};
 
@@ -42,9 +39,14 @@ pub enum StoreErrorKind {
     Full,
     /// The store did not answer in time. The change may or may not have been made.
     Timeout,
+    /// The store could not be reached, dropped the connection or has become read-only. The change
+    /// may or may not have been made. An inbox retries an accept after this and after a timeout.
+    Unavailable,
+    /// The stored data that the call needed is damaged.
+    Damaged,
     /// A newer version of this crate has migrated the database. Upgrade this program.
     NewerSchema,
-    /// Any other failure, such as a lost connection. The change may or may not have been made.
+    /// Any other failure, such as a full disk. The change may or may not have been made.
     Other,
 }
 
@@ -128,21 +130,6 @@ impl Error for StoreError {
     }
 }
 
-/// How long a call to a store may take by default. It leaves time to answer within GitHub's ten
-/// seconds.
-pub(crate) const STORE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Returns a [`StoreErrorKind::Timeout`] error if `call` takes longer than `limit`.
-pub(crate) fn timed<T>(
-    limit: Duration,
-    call: impl Future<Output = Result<T, StoreError>>,
-) -> impl Future<Output = Result<T, StoreError>> {
-    tokio::time::timeout(limit, call).unwrap_or_else(move |_elapsed| {
-        let error = StoreError::message(format!("no answer within {limit:?}"));
-        Err(error.with_kind(StoreErrorKind::Timeout))
-    })
-}
-
 #[derive(Debug)]
 struct Message(String);
 
@@ -171,15 +158,5 @@ mod tests {
         assert!(error.source().unwrap().is::<io::Error>());
         assert_eq!(error.to_string(), r"cannot open a.db: disk\ngone");
         assert_eq!(one_line(&error), error.to_string());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_call_that_hangs_times_out() {
-        let hanging = std::future::pending::<Result<(), _>>();
-        let error = timed(STORE_TIMEOUT, hanging).await.unwrap_err();
-
-        assert_eq!(error.kind(), StoreErrorKind::Timeout);
-        assert_eq!(error.to_string(), "no answer within 5s");
-        assert!(error.source().is_none());
     }
 }

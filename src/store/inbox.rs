@@ -9,22 +9,24 @@ use bytes::Bytes;
 use tokio::sync::watch;
 
 use super::{
-    Digest, Entry, Filter, Job, JobRequest, Receipt, Settlement, State, Stats, StoreError, Summary,
+    Digest, InboxAdmin, Job, JobRequest, Receipt, Settled, Settlement, Stats, StoreError, Summary,
     Ticket,
 };
 
 /// Stores deliveries until workers have handled them, and keeps their receipts afterwards.
 ///
+/// This trait has what a queue needs. [`InboxAdmin`] has what an operator asks.
+///
 /// Every method that changes something must be atomic, and must return only once the change is
 /// durable. Leases and delays are measured by the store's own clock. The caller takes care of the
 /// retry policy, compression and encryption.
 ///
-/// Entries with the same ordering key ([`NewEntry::line`]) run one at a time, in the order in which
-/// they were queued. Only the first pending one is ever due.
+/// Entries with the same [ordering key](NewEntry::ordering_key) run one at a time, in the order in
+/// which they were queued. Only the first pending one is ever due.
 ///
 /// Test your implementation with `testing::conformance::inbox`.
 #[async_trait]
-pub trait InboxStore: Send + Sync + 'static {
+pub trait InboxStore: InboxAdmin {
     /// Stores a delivery, unless its receipt matches an existing entry.
     ///
     /// If the key or the fingerprint matches a completed or discarded entry, nothing changes.
@@ -33,64 +35,64 @@ pub trait InboxStore: Send + Sync + 'static {
     /// The matching entry keeps its payload. If it is failed or dead, or its lease has expired, it
     /// becomes due and its attempts are reset to zero. A dead entry is queued behind the others
     /// with its ordering key.
+    ///
+    /// The sender is told that a matching entry is safe, so that entry must be durable too.
     async fn accept(&self, entry: NewEntry) -> Result<Admission, StoreError>;
 
     /// Claims entries that are due or whose lease has expired, starting with the most overdue.
     ///
-    /// Each claimed entry gets a new token, and its attempts go up by one.
+    /// Each claimed entry gets the request's token, and its attempts go up by one.
     async fn claim(&self, request: &JobRequest) -> Result<Vec<Job>, StoreError>;
+
+    /// Undoes a claim whose answer was lost, by settling each entry that still has its token with
+    /// [`Next::Release`](super::Next::Release).
+    ///
+    /// A worker calls this after every claim that failed, and claims again only once it succeeds.
+    async fn release(&self, receiver: &str, token: i64) -> Result<(), StoreError>;
+
+    /// Returns an entry's payload, or `None` if it has been erased.
+    ///
+    /// An error of the kind [`Damaged`](super::StoreErrorKind::Damaged) makes a worker turn the
+    /// entry into a dead letter.
+    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError>;
 
     /// Extends each ticket's lease to `lease` from now. Returns whether each ticket is still valid.
     async fn renew(&self, tickets: &[Ticket], lease: Duration) -> Result<Vec<bool>, StoreError>;
 
-    /// Records how attempts ended, and invalidates their tickets.
+    /// Records how attempts ended, and invalidates their tickets. Returns a result for each.
     ///
-    /// Returns each entry's new state, or `None` if its ticket was not valid. If the handler has
-    /// completed an entry in a transaction, the entry stays completed whatever its settlement says.
+    /// If the handler has completed an entry in a transaction, the entry stays completed whatever
+    /// its settlement says.
     async fn settle(
         &self,
         settlements: &[Settlement],
         keep_payloads: bool,
-    ) -> Result<Vec<Option<State>>, StoreError>;
+    ) -> Result<Vec<Settled>, StoreError>;
+
+    /// Counts the pending and dead entries of the inbox named `receiver`.
+    ///
+    /// It is called every few seconds, so a store should not read its finished entries for this.
+    /// The counts of those are ignored.
+    async fn backlog(&self, receiver: &str) -> Result<Stats, StoreError>;
 
     /// Returns a channel that changes when there may be new work.
     ///
     /// Workers also poll, so a store does not have to report every change.
     fn wakeups(&self) -> watch::Receiver<()>;
 
-    /// Returns the sorted names of the inboxes that have entries in this store.
-    async fn receivers(&self) -> Result<Vec<String>, StoreError>;
-
-    /// Counts the entries of the inbox named `receiver`.
+    /// Does the upkeep that workers ask for every few seconds, which is to
+    /// [prune](InboxAdmin::prune) up to `limit` entries that are past their retention.
     ///
-    /// If `with_finished` is false, the store may save time by leaving out completed and discarded
-    /// entries.
-    async fn stats(&self, receiver: &str, with_finished: bool) -> Result<Stats, StoreError>;
-
-    /// Lists the matching entries of the inbox named `receiver`, sorted by `(received_at, number)`.
-    async fn list(&self, receiver: &str, filter: &Filter) -> Result<Vec<Entry>, StoreError>;
-
-    /// Returns whether an entry with this key exists, in any state.
-    async fn holds(&self, key: Digest) -> Result<bool, StoreError>;
-
-    /// Returns an entry's payload, or `None` if it has been erased.
-    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError>;
-
-    /// Makes entries due again and resets their attempts to zero. Returns how many changed.
-    ///
-    /// This applies to failed and dead entries, and to completed entries that still have their
-    /// payload. A failed entry keeps its place among those with its ordering key. The others are
-    /// queued at the back, in the order given.
-    async fn replay(&self, entries: &[i64]) -> Result<u64, StoreError>;
-
-    /// Discards entries and erases their payloads. Returns how many changed.
-    ///
-    /// This applies to received, failed and dead entries.
-    async fn discard(&self, entries: &[i64]) -> Result<u64, StoreError>;
-
-    /// Deletes up to `limit` entries that were completed or discarded at least `age` ago. Returns
-    /// how many it deleted.
-    async fn prune(&self, receiver: &str, age: Duration, limit: u32) -> Result<u64, StoreError>;
+    /// Nobody watches this call, so a store may hold back when it doubts its clock. It may also do
+    /// other work in small steps. Workers call again at once if the result is `limit` or more.
+    async fn expire(
+        &self,
+        receiver: &str,
+        retention: Duration,
+        limit: u32,
+    ) -> Result<u64, StoreError> {
+        self.prune(receiver, retention, limit).await
+    }
 }
 
 /// A delivery to be stored by [`InboxStore::accept`].
@@ -103,11 +105,13 @@ pub struct NewEntry {
     pub receipt: Receipt,
     /// A hash of the delivery's ordering key, if it has one. Entries with the same hash run one at
     /// a time, in the order in which they arrived.
-    pub line: Option<Digest>,
+    pub ordering_key: Option<Digest>,
     /// The facts that lists show about the delivery.
     pub summary: Summary,
     /// The encoded delivery. It is already compressed, and the store does not look inside it.
     pub payload: Bytes,
+    /// Names the key that the payload is encrypted with, for [`JobRequest::skipped_keys`].
+    pub key_id: Option<[u8; 8]>,
     /// Whether the inbox has room for another entry. If it is false and the receipt matches no
     /// entry, the store must store nothing and return [`Admission::Full`].
     pub has_room: bool,
@@ -149,6 +153,14 @@ impl<T: InboxStore + ?Sized> InboxStore for Arc<T> {
         (**self).claim(request).await
     }
 
+    async fn release(&self, receiver: &str, token: i64) -> Result<(), StoreError> {
+        (**self).release(receiver, token).await
+    }
+
+    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
+        (**self).payload(entry).await
+    }
+
     async fn renew(&self, tickets: &[Ticket], lease: Duration) -> Result<Vec<bool>, StoreError> {
         (**self).renew(tickets, lease).await
     }
@@ -157,43 +169,24 @@ impl<T: InboxStore + ?Sized> InboxStore for Arc<T> {
         &self,
         settlements: &[Settlement],
         keep_payloads: bool,
-    ) -> Result<Vec<Option<State>>, StoreError> {
+    ) -> Result<Vec<Settled>, StoreError> {
         (**self).settle(settlements, keep_payloads).await
+    }
+
+    async fn backlog(&self, receiver: &str) -> Result<Stats, StoreError> {
+        (**self).backlog(receiver).await
     }
 
     fn wakeups(&self) -> watch::Receiver<()> {
         (**self).wakeups()
     }
 
-    async fn receivers(&self) -> Result<Vec<String>, StoreError> {
-        (**self).receivers().await
-    }
-
-    async fn stats(&self, receiver: &str, with_finished: bool) -> Result<Stats, StoreError> {
-        (**self).stats(receiver, with_finished).await
-    }
-
-    async fn list(&self, receiver: &str, filter: &Filter) -> Result<Vec<Entry>, StoreError> {
-        (**self).list(receiver, filter).await
-    }
-
-    async fn holds(&self, key: Digest) -> Result<bool, StoreError> {
-        (**self).holds(key).await
-    }
-
-    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
-        (**self).payload(entry).await
-    }
-
-    async fn replay(&self, entries: &[i64]) -> Result<u64, StoreError> {
-        (**self).replay(entries).await
-    }
-
-    async fn discard(&self, entries: &[i64]) -> Result<u64, StoreError> {
-        (**self).discard(entries).await
-    }
-
-    async fn prune(&self, receiver: &str, age: Duration, limit: u32) -> Result<u64, StoreError> {
-        (**self).prune(receiver, age, limit).await
+    async fn expire(
+        &self,
+        receiver: &str,
+        retention: Duration,
+        limit: u32,
+    ) -> Result<u64, StoreError> {
+        (**self).expire(receiver, retention, limit).await
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Digest, Summary};
+use super::{Digest, State, Summary};
 
 /// An entry that a worker has claimed.
 #[derive(Clone)]
@@ -28,12 +28,21 @@ pub struct Job {
     /// The [`Summary::size`] of the delivery.
     pub size: u64,
     /// The [`NewEntry::payload`](super::NewEntry::payload) that was stored.
-    pub payload: Bytes,
+    ///
+    /// A store may leave out one that is large or that it cannot read, so that it does not hold up
+    /// the claim. The worker then [asks for it](super::InboxStore::payload).
+    pub payload: Option<Bytes>,
 }
 
 impl Job {
     /// Creates a job that has no crashes and is not completed. Set those fields afterwards.
-    pub fn new(ticket: Ticket, key: Digest, attempt: u32, size: u64, payload: Bytes) -> Self {
+    pub fn new(
+        ticket: Ticket,
+        key: Digest,
+        attempt: u32,
+        size: u64,
+        payload: Option<Bytes>,
+    ) -> Self {
         Self {
             ticket,
             key,
@@ -58,7 +67,7 @@ impl fmt::Debug for Job {
 /// Proves that a worker holds an inbox entry.
 ///
 /// A ticket is valid until its attempt is settled or another worker claims the entry.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Ticket {
     /// The entry's number in its store.
@@ -82,6 +91,11 @@ pub struct JobRequest {
     pub receiver: String,
     /// Claim only entries that match one of these topics. `None` matches every entry.
     pub topics: Option<Arc<[Topic]>>,
+    /// Pass over the entries whose [`key_id`](super::NewEntry::key_id) is one of these. The worker
+    /// cannot decrypt them.
+    pub skipped_keys: Vec<[u8; 8]>,
+    /// The [`Ticket::token`] for the claimed entries. It is random and above zero.
+    pub token: i64,
     /// Claim at most this many entries.
     pub limit: u32,
     /// Stop once the sizes of the claimed entries add up to this many bytes or more.
@@ -136,25 +150,50 @@ pub struct Settlement {
     /// The entry's new error, or `None` to keep the current one. It is short, and contains no
     /// control characters.
     pub error: Option<String>,
-    /// Whether the attempt counts towards the entry's attempts.
-    ///
-    /// If it counts, the store resets [`Job::crashes`] to zero.
-    ///
-    /// If it does not count, the store subtracts it from the attempts. [`Next::Retry`] then makes
-    /// the entry [`State::Received`](super::State::Received) if its attempts are back at zero. With
-    /// a delay of zero, the entry is due from the time when it was queued, so it keeps its place.
-    pub counts: bool,
 }
 
-/// What happens to an entry after an attempt.
+/// What happens to an entry after a claim.
+///
+/// The first three variants spend the attempt, and reset [`Job::crashes`] to zero. The others
+/// subtract the attempt again, and leave the crashes as they are.
 ///
 /// This enum is exhaustive, because a store has to handle every variant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Next {
     /// The entry is completed. Its error is erased, and so is its payload unless payloads are kept.
     Complete,
-    /// The entry is due again after this delay. It still blocks its ordering key.
+    /// The entry has failed, and is due again after this delay. It still blocks its ordering key.
     Retry(Duration),
     /// The entry becomes a dead letter, and stops blocking its ordering key.
     Dead,
+    /// Like `Retry`, but the entry is [`State::Received`] if its attempts are back at zero.
+    Postpone(Duration),
+    /// Like `Postpone`, but the entry is due from the time when it was queued, so it keeps its
+    /// place.
+    Release,
+    /// Like `Dead`, for an entry that was not run.
+    Reject,
+}
+
+impl Next {
+    pub(crate) fn spends_attempt(self) -> bool {
+        matches!(self, Self::Complete | Self::Retry(_) | Self::Dead)
+    }
+}
+
+/// What a store did with a [`Settlement`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Settled {
+    /// The entry is now in this state.
+    Recorded(State),
+    /// The ticket was not valid, so nothing changed.
+    Stale,
+    /// Another transaction has locked the entry. Nothing changed, and the worker will ask again.
+    Locked,
+    /// The settlement is [`Next::Complete`], but the transaction in which the handler completed the
+    /// entry is still open. Nothing changed, and the worker will ask again.
+    ///
+    /// Any other settlement must be recorded, and must keep that transaction from committing.
+    Uncommitted,
 }

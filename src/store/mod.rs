@@ -15,6 +15,8 @@
 //! Use [`Entry`], [`Filter`], [`State`] and [`Stats`] to inspect and manage an inbox. Most of the
 //! other types matter only if you implement a store of your own.
 
+mod admin;
+mod deadline;
 mod entry;
 mod error;
 mod filter;
@@ -41,12 +43,13 @@ pub use rusqlite;
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
 
+pub use self::admin::InboxAdmin;
+pub(crate) use self::deadline::{STORE_TIMEOUT, retry, timed};
 pub use self::entry::{Entry, State, Summary};
-pub(crate) use self::error::{STORE_TIMEOUT, timed};
 pub use self::error::{StoreError, StoreErrorKind};
 pub use self::filter::Filter;
 pub use self::inbox::{Admission, InboxStore, NewEntry};
-pub use self::job::{Job, JobRequest, Next, Settlement, Ticket, Topic};
+pub use self::job::{Job, JobRequest, Next, Settled, Settlement, Ticket, Topic};
 pub use self::memory::{MemoryInbox, MemoryStore};
 #[cfg(feature = "postgres")]
 pub use self::postgres::{PostgresPool, PostgresStore};
@@ -57,10 +60,9 @@ pub use self::redis::RedisStore;
 pub use self::sqlite::SqliteStore;
 pub use self::stats::Stats;
 
-/// Returns a fencing token. It is random rather than a counter, so that no token repeats after a
+/// Returns a fencing token above zero. It is random rather than a counter, so that no token repeats after a
 /// database is restored from a backup.
-#[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
-fn fresh_token() -> Result<i64, StoreError> {
+pub(crate) fn fresh_token() -> Result<i64, StoreError> {
     let bits = getrandom::u64().map_err(StoreError::new)?;
-    Ok((bits >> 1).cast_signed())
+    Ok((bits >> 1).max(1).cast_signed())
 }

@@ -100,6 +100,17 @@ pub(crate) fn crashed(entry: i64, error: &str) {
     );
 }
 
+/// Reports that an attempt has failed after all, because its transaction stayed open.
+pub(crate) fn uncommitted(entry: i64, error: &str) {
+    tracing::warn!(
+        entry,
+        outcome = "failed",
+        error_kind = "uncommitted",
+        error,
+        "handled"
+    );
+}
+
 pub(crate) fn result_refused(entry: i64) {
     tracing::warn!(
         entry,

@@ -19,11 +19,11 @@ use super::scheduler::SERVICE_BACKOFF;
 use crate::delivery::{Attempt, Delivery};
 use crate::error::{BoxError, one_line};
 use crate::inbox::{Inbox, Unreadable};
-use crate::store::Job;
+use crate::store::{Job, StoreErrorKind};
 use crate::telemetry::{self, AttemptLog, AttemptOutcome};
 
-/// How long a delivery that this process cannot read waits for a process that can.
-const UNREADABLE_DELAY: Duration = Duration::from_secs(10);
+/// How long a delivery waits when the store has failed to hand over its payload.
+const UNREAD_DELAY: Duration = Duration::from_secs(1);
 
 /// What all attempts of one worker share.
 pub(super) struct Runner {
@@ -57,19 +57,24 @@ impl Runner {
         service: S,
         job: Job,
         probe_delay: Option<Duration>,
-        cancelled: oneshot::Receiver<Cancel>,
+        mut cancelled: oneshot::Receiver<Cancel>,
     ) -> Report
     where
         S: Service<Delivery, Error: Into<BoxError>>,
     {
         let ticket = job.ticket;
         let number = job.attempt;
-        let delivery = match self.inbox.open(job).await {
+        let opened = tokio::select! {
+            biased;
+            Ok(_) = &mut cancelled => Err(Ending::Released),
+            opened = self.open(job) => opened,
+        };
+        let delivery = match opened {
             Ok(delivery) => delivery,
-            Err(cause) => {
+            Err(ending) => {
                 return Report {
                     ticket,
-                    ending: unreadable(cause),
+                    ending,
                     health: Health::Unknown,
                 };
             }
@@ -113,6 +118,26 @@ impl Runner {
             ending,
             health: fault.health(),
         }
+    }
+
+    /// Returns the job's delivery, or how the job ends if that cannot be read.
+    async fn open(&self, mut job: Job) -> Result<Delivery, Ending> {
+        let opened = match self.inbox.payload(&mut job).await {
+            Ok(Some(payload)) => self.inbox.open(job, payload).await,
+            Ok(None) => Err(Unreadable::Damaged),
+            Err(error) if error.kind() == StoreErrorKind::Damaged => {
+                error.report();
+                Err(Unreadable::Damaged)
+            }
+            Err(error) => {
+                error.report();
+                return Err(Ending::Postponed {
+                    delay: UNREAD_DELAY,
+                    error: format!("the payload could not be read: {error}"),
+                });
+            }
+        };
+        opened.map_err(unreadable)
     }
 
     async fn call<S>(&self, mut service: S, delivery: Delivery) -> Result<(), Fault>
@@ -208,9 +233,12 @@ fn unreadable(cause: Unreadable) -> Ending {
     telemetry::outage("a stored delivery cannot be read", &error);
     match cause {
         Unreadable::Damaged => Ending::Rejected { error },
-        // A process with the right key or a newer version can still read it.
-        Unreadable::NoKey | Unreadable::TooNew => Ending::Postponed {
-            delay: UNREADABLE_DELAY,
+        Unreadable::NoKey(id) => Ending::Unreadable {
+            key_id: Some(id),
+            error,
+        },
+        Unreadable::TooNew => Ending::Unreadable {
+            key_id: None,
             error,
         },
     }

@@ -22,7 +22,7 @@ use super::scheduler::{Drained, Scheduler};
 use crate::delivery::Delivery;
 use crate::error::{BoxError, one_line};
 use crate::inbox::Inbox;
-use crate::store::{Job, JobRequest, State, StoreError, Ticket};
+use crate::store::{Job, JobRequest, Settled, StoreError, Ticket, fresh_token};
 use crate::telemetry;
 
 pub(super) struct Driver<S> {
@@ -31,7 +31,7 @@ pub(super) struct Driver<S> {
     scheduler: Scheduler,
     services: ReadyClones<S>,
     runner: Arc<Runner>,
-    /// At most one claim, one settlement and one renewal. Each covers a whole batch.
+    /// At most one claim or release, one settlement and one renewal. Each covers a whole batch.
     store_calls: FuturesUnordered<BoxFuture<'static, Answer<S>>>,
     attempts: JoinSet<Report>,
     cancellers: HashMap<Ticket, oneshot::Sender<Cancel>>,
@@ -44,7 +44,8 @@ pub(super) struct Driver<S> {
 enum Answer<S> {
     /// Comes with the ready services that were reserved for the jobs.
     Claim(Result<Vec<Job>, StoreError>, Vec<S>),
-    Settlement(Result<Vec<Option<State>>, StoreError>),
+    Release(Result<(), StoreError>),
+    Settlement(Result<Vec<Settled>, StoreError>),
     Renewal(Result<Vec<bool>, StoreError>),
 }
 
@@ -104,7 +105,7 @@ where
                 biased;
                 _ = &mut shutdown, if !is_stopping => self.scheduler.stop(Instant::now()),
                 Some(report) = self.attempts.join_next() => self.on_reports(report)?,
-                services = ready, if capacity > 0 => self.on_ready(services),
+                services = ready, if capacity > 0 => self.on_ready(services)?,
                 Some(answer) = self.store_calls.next() => self.on_answer(answer)?,
                 // A drain has no need to wait for the service only to find the inbox empty.
                 result = emptied, if self.is_draining && is_idle => {
@@ -133,6 +134,12 @@ where
                 Answer::Settlement(inbox.settle(&settlements).await)
             }));
         }
+        if let Some(token) = self.scheduler.start_release(now) {
+            let inbox = self.inbox.clone();
+            self.store_calls.push(Box::pin(async move {
+                Answer::Release(inbox.release(token).await)
+            }));
+        }
         if let Some(tickets) = self.scheduler.start_renewal(now) {
             let inbox = self.inbox.clone();
             let lease = self.config.lease;
@@ -143,32 +150,36 @@ where
     }
 
     /// Claims one delivery for each ready service.
-    fn on_ready(&mut self, services: Result<Vec<S>, NotReady>) {
+    fn on_ready(&mut self, services: Result<Vec<S>, NotReady>) -> Result<(), StoreError> {
         let now = Instant::now();
         let services = match services {
             Ok(services) => services,
             Err(error) if self.is_draining => {
                 self.failure = Some(StoreError::new(error));
                 self.scheduler.stop(now);
-                return;
+                return Ok(());
             }
             Err(error) => {
                 telemetry::outage("the worker cannot claim deliveries", &one_line(&error));
                 self.scheduler.service_failed(now);
-                return;
+                return Ok(());
             }
         };
+        let token = fresh_token()?;
         let request = JobRequest {
             receiver: self.inbox.name().to_owned(),
             topics: self.config.topics.clone(),
+            skipped_keys: self.scheduler.skipped_keys(now),
+            token,
             limit: services.len() as u32,
-            bytes: self.scheduler.start_claim(services.len(), now),
+            bytes: self.scheduler.start_claim(services.len(), token, now),
             lease: self.config.lease,
         };
         let inbox = self.inbox.clone();
         self.store_calls.push(Box::pin(async move {
             Answer::Claim(inbox.claim(&request).await, services)
         }));
+        Ok(())
     }
 
     fn on_answer(&mut self, answer: Answer<S>) -> Result<(), StoreError> {
@@ -180,10 +191,15 @@ where
                     self.spawn_attempt(job, service);
                 }
             }
-            Answer::Settlement(Ok(states)) => self.scheduler.settled(&states),
+            Answer::Release(Ok(())) => self.scheduler.released(),
+            Answer::Settlement(Ok(answers)) => self.scheduler.settled(&answers, now),
             Answer::Renewal(Ok(are_held)) => self.scheduler.renewed(are_held),
             Answer::Claim(Err(error), _) => {
                 self.scheduler.claim_failed(now);
+                self.on_store_error(error)?;
+            }
+            Answer::Release(Err(error)) => {
+                self.scheduler.release_failed(now);
                 self.on_store_error(error)?;
             }
             Answer::Settlement(Err(error)) => {

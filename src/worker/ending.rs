@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use crate::store::{Next, Settlement, Ticket};
 
+/// How long a delivery that this process cannot read waits for a process that can.
+const UNREADABLE_DELAY: Duration = Duration::from_secs(10);
+
 /// What becomes of a claimed delivery.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Ending {
@@ -18,6 +21,11 @@ pub(super) enum Ending {
     /// It failed for a reason unrelated to the delivery, such as a shutdown. The attempt is given
     /// back.
     Postponed { delay: Duration, error: String },
+    /// Only a process with another key, or a newer version, can read it. The attempt is given back.
+    Unreadable {
+        key_id: Option<[u8; 8]>,
+        error: String,
+    },
     /// It cannot be run, so it becomes a dead letter without another attempt.
     Rejected { error: String },
     /// It goes back to the front of the queue, as if it had not been claimed.
@@ -27,20 +35,21 @@ pub(super) enum Ending {
 impl Ending {
     /// What the store is told.
     pub(super) fn to_settlement(&self, ticket: Ticket) -> Settlement {
-        let (next, error, counts) = match self {
-            Self::Completed => (Next::Complete, None, true),
-            Self::Failed { delay, error } => (Next::Retry(*delay), Some(error), true),
-            Self::Dead { error } => (Next::Dead, Some(error), true),
-            Self::Snoozed { delay, cause } => (Next::Retry(*delay), Some(cause), false),
-            Self::Postponed { delay, error } => (Next::Retry(*delay), Some(error), false),
-            Self::Rejected { error } => (Next::Dead, Some(error), false),
-            Self::Released => (Next::Retry(Duration::ZERO), None, false),
+        let (next, error) = match self {
+            Self::Completed => (Next::Complete, None),
+            Self::Failed { delay, error } => (Next::Retry(*delay), Some(error)),
+            Self::Dead { error } => (Next::Dead, Some(error)),
+            Self::Snoozed { delay, cause } => (Next::Postpone(*delay), Some(cause)),
+            Self::Postponed { delay, error } if delay.is_zero() => (Next::Release, Some(error)),
+            Self::Postponed { delay, error } => (Next::Postpone(*delay), Some(error)),
+            Self::Unreadable { error, .. } => (Next::Postpone(UNREADABLE_DELAY), Some(error)),
+            Self::Rejected { error } => (Next::Reject, Some(error)),
+            Self::Released => (Next::Release, None),
         };
         Settlement {
             ticket,
             next,
             error: error.cloned(),
-            counts,
         }
     }
 }

@@ -89,7 +89,7 @@ impl InboxStore for Rebuilding {
         &self,
         settlements: &[Settlement],
         keep_payloads: bool,
-    ) -> Result<Vec<Option<State>>, StoreError> {
+    ) -> Result<Vec<Settled>, StoreError> {
         self.inbox.settle(settlements, keep_payloads).await
     }
 
@@ -97,12 +97,27 @@ impl InboxStore for Rebuilding {
         self.inbox.wakeups()
     }
 
+    async fn backlog(&self, receiver: &str) -> Result<Stats, StoreError> {
+        self.inbox.backlog(receiver).await
+    }
+
+    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
+        self.inbox.payload(entry).await
+    }
+
+    async fn release(&self, _receiver: &str, _token: i64) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl InboxAdmin for Rebuilding {
     async fn receivers(&self) -> Result<Vec<String>, StoreError> {
         self.inbox.receivers().await
     }
 
-    async fn stats(&self, receiver: &str, with_finished: bool) -> Result<Stats, StoreError> {
-        self.inbox.stats(receiver, with_finished).await
+    async fn stats(&self, receiver: &str) -> Result<Stats, StoreError> {
+        self.inbox.stats(receiver).await
     }
 
     async fn list(&self, receiver: &str, filter: &Filter) -> Result<Vec<Entry>, StoreError> {
@@ -112,10 +127,6 @@ impl InboxStore for Rebuilding {
 
     async fn holds(&self, key: Digest) -> Result<bool, StoreError> {
         self.inbox.holds(key).await
-    }
-
-    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
-        self.inbox.payload(entry).await
     }
 
     async fn replay(&self, entries: &[i64]) -> Result<u64, StoreError> {

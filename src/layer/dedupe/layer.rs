@@ -82,7 +82,7 @@ impl DedupeLayer {
         self
     }
 
-    /// Sets when to give up on a store call and answer 503. The default is 5 seconds.
+    /// Sets when to give up on a store call and answer 503. The default is 8 seconds.
     pub fn store_timeout(mut self, timeout: Duration) -> Self {
         Arc::make_mut(&mut self.runner).store_timeout = timeout;
         self

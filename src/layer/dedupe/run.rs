@@ -105,14 +105,15 @@ impl Runner {
 
     /// The work is done, so the sender gets the handler's reply even if the store is down.
     async fn complete(self: &Arc<Self>, lease: Lease, delivery: &Delivery) -> Result<(), Refusal> {
-        // Half of the time is for the first try, and half for the retries.
-        let half = self.store_timeout / 2;
-        match timed(half, self.store.complete(lease, self.terms)).await {
+        // The first try and the retries each get a third, since the handler has used some of the
+        // sender's time already.
+        let third = self.store_timeout / 3;
+        match timed(third, self.store.complete(lease, self.terms)).await {
             Ok(true) => return Ok(()),
             Ok(false) => return Err(Refusal::LEASE_LOST),
             Err(error) => error.report(),
         }
-        if timeout(half, self.retry_completion(lease)).await.is_err() {
+        if timeout(third, self.retry_completion(lease)).await.is_err() {
             telemetry::unrecorded(delivery);
             let runner = self.clone();
             let late =

@@ -232,7 +232,7 @@ impl Row {
             state: State::Received,
             queued_at: now,
             key: new.receipt.key,
-            ordering_key: new.line,
+            ordering_key: new.ordering_key,
             payload: Some(new.payload),
             attempts: 0,
             crashes: 0,
@@ -287,7 +287,7 @@ impl Row {
             crashes: self.crashes,
             is_completed: false,
             size: self.summary.size,
-            payload: self.payload.clone().unwrap_or_default(),
+            payload: self.payload.clone(),
         }
     }
 
@@ -296,21 +296,25 @@ impl Row {
         if settlement.error.is_some() {
             self.error.clone_from(&settlement.error);
         }
-        if settlement.counts {
+        if settlement.next.spends_attempt() {
             self.crashes = 0;
         } else {
             self.attempts = self.attempts.saturating_sub(1);
         }
         match settlement.next {
             Next::Complete => self.finish(State::Completed, keep_payload, now),
-            Next::Dead => self.state = State::Dead,
-            Next::Retry(delay) => {
+            Next::Dead | Next::Reject => self.state = State::Dead,
+            next => {
+                let delay = match next {
+                    Next::Retry(delay) | Next::Postpone(delay) => delay,
+                    _ => Duration::ZERO,
+                };
                 self.state = State::Failed;
                 self.due_at = now.saturating_add(delay);
-                if !settlement.counts && self.attempts == 0 {
+                if !settlement.next.spends_attempt() && self.attempts == 0 {
                     self.state = State::Received;
                 }
-                if !settlement.counts && delay.is_zero() {
+                if !settlement.next.spends_attempt() && delay.is_zero() {
                     self.due_at = self.queued_at;
                 }
             }

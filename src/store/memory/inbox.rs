@@ -12,8 +12,8 @@ use tokio::sync::watch;
 use super::Clock;
 use super::entries::Entries;
 use crate::store::{
-    Admission, Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Settlement, State,
-    Stats, StoreError, Ticket,
+    Admission, Digest, Entry, Filter, InboxAdmin, InboxStore, Job, JobRequest, NewEntry, Settled,
+    Settlement, State, Stats, StoreError, Ticket,
 };
 
 /// An inbox store for tests.
@@ -72,22 +72,50 @@ impl InboxStore for MemoryInbox {
         &self,
         settlements: &[Settlement],
         keep_payloads: bool,
-    ) -> Result<Vec<Option<State>>, StoreError> {
-        let mut entries = self.lock();
-        Ok(entries.settle(settlements, keep_payloads, self.clock.now()))
+    ) -> Result<Vec<Settled>, StoreError> {
+        let states: Result<Vec<Option<State>>, StoreError> = {
+            let mut entries = self.lock();
+            Ok(entries.settle(settlements, keep_payloads, self.clock.now()))
+        };
+        Ok(states?
+            .into_iter()
+            .map(|state| state.map_or(Settled::Stale, Settled::Recorded))
+            .collect())
     }
 
     fn wakeups(&self) -> watch::Receiver<()> {
         self.wakeups.subscribe()
     }
 
+    async fn backlog(&self, receiver: &str) -> Result<Stats, StoreError> {
+        let entries = self.lock();
+        let now = self.clock.now();
+        let mut stats = Stats::default();
+        for row in entries.rows().filter(|row| row.receiver == receiver) {
+            let age = now.saturating_sub(row.queued_at);
+            stats.add(row.state, 1, row.summary.size, age);
+        }
+        Ok(stats)
+    }
+
+    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.lock().payload(entry))
+    }
+
+    async fn release(&self, _receiver: &str, _token: i64) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl InboxAdmin for MemoryInbox {
     async fn receivers(&self) -> Result<Vec<String>, StoreError> {
         let entries = self.lock();
         let names: BTreeSet<_> = entries.rows().map(|row| row.receiver.clone()).collect();
         Ok(names.into_iter().collect())
     }
 
-    async fn stats(&self, receiver: &str, _with_finished: bool) -> Result<Stats, StoreError> {
+    async fn stats(&self, receiver: &str) -> Result<Stats, StoreError> {
         let entries = self.lock();
         let now = self.clock.now();
         let mut stats = Stats::default();
@@ -112,10 +140,6 @@ impl InboxStore for MemoryInbox {
 
     async fn holds(&self, key: Digest) -> Result<bool, StoreError> {
         Ok(self.lock().find(key).is_some())
-    }
-
-    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.lock().payload(entry))
     }
 
     async fn replay(&self, entries: &[i64]) -> Result<u64, StoreError> {

@@ -17,7 +17,7 @@ pub(super) async fn send(
 ) -> Result<Vec<Admission>, StoreError> {
     let keys = column(&entries, |new| bytea(&new.receipt.key));
     let fingerprints = column(&entries, |new| new.receipt.fingerprint.as_ref().map(bytea));
-    let ordering_keys = column(&entries, |new| new.line.as_ref().map(bytea));
+    let ordering_keys = column(&entries, |new| new.ordering_key.as_ref().map(bytea));
     let receivers = column(&entries, |new| &new.receiver);
     let ids = column(&entries, |new| &new.summary.id);
     let events = column(&entries, |new| &new.summary.event);

@@ -13,8 +13,8 @@ use super::rows;
 use super::store::PostgresStore;
 use crate::store::sql::micros;
 use crate::store::{
-    Admission, Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Next, Settlement,
-    State, Stats, StoreError, Ticket, fresh_token,
+    Admission, Digest, Entry, Filter, InboxAdmin, InboxStore, Job, JobRequest, NewEntry, Next,
+    Settled, Settlement, State, Stats, StoreError, Ticket, fresh_token,
 };
 
 #[async_trait]
@@ -71,39 +71,74 @@ impl InboxStore for PostgresStore {
         &self,
         settlements: &[Settlement],
         keep_payloads: bool,
-    ) -> Result<Vec<Option<State>>, StoreError> {
-        let entries = column(settlements, |settlement| settlement.ticket.entry);
-        let tokens = column(settlements, |settlement| settlement.ticket.token);
-        let states = column(settlements, |settlement| next_state(settlement.next).name());
-        let delays = column(settlements, |settlement| delay_micros(settlement.next));
-        let errors = column(settlements, |settlement| &settlement.error);
-        let counts = column(settlements, |settlement| settlement.counts);
-        let new_states: Vec<Option<String>> = self
-            .database
-            .query_value(
-                "SELECT tower_webhook.settle($1, $2, $3, $4, $5, $6, $7)",
-                &[
-                    (&entries, Type::INT8_ARRAY),
-                    (&tokens, Type::INT8_ARRAY),
-                    (&states, Type::TEXT_ARRAY),
-                    (&delays, Type::INT8_ARRAY),
-                    (&errors, Type::TEXT_ARRAY),
-                    (&counts, Type::BOOL_ARRAY),
-                    (&keep_payloads, Type::BOOL),
-                ],
-            )
-            .await?;
-        new_states
-            .iter()
-            .map(|name| name.as_deref().map(str::parse).transpose())
-            .collect::<Result<_, _>>()
-            .map_err(StoreError::new)
+    ) -> Result<Vec<Settled>, StoreError> {
+        let states: Result<Vec<Option<State>>, StoreError> = {
+            let entries = column(settlements, |settlement| settlement.ticket.entry);
+            let tokens = column(settlements, |settlement| settlement.ticket.token);
+            let states = column(settlements, |settlement| next_state(settlement.next).name());
+            let delays = column(settlements, |settlement| delay_micros(settlement.next));
+            let errors = column(settlements, |settlement| &settlement.error);
+            let counts = column(settlements, |settlement| settlement.next.spends_attempt());
+            let new_states: Vec<Option<String>> = self
+                .database
+                .query_value(
+                    "SELECT tower_webhook.settle($1, $2, $3, $4, $5, $6, $7)",
+                    &[
+                        (&entries, Type::INT8_ARRAY),
+                        (&tokens, Type::INT8_ARRAY),
+                        (&states, Type::TEXT_ARRAY),
+                        (&delays, Type::INT8_ARRAY),
+                        (&errors, Type::TEXT_ARRAY),
+                        (&counts, Type::BOOL_ARRAY),
+                        (&keep_payloads, Type::BOOL),
+                    ],
+                )
+                .await?;
+            new_states
+                .iter()
+                .map(|name| name.as_deref().map(str::parse).transpose())
+                .collect::<Result<_, _>>()
+                .map_err(StoreError::new)
+        };
+        Ok(states?
+            .into_iter()
+            .map(|state| state.map_or(Settled::Stale, Settled::Recorded))
+            .collect())
     }
 
     fn wakeups(&self) -> watch::Receiver<()> {
         self.wakeups.subscribe()
     }
 
+    async fn backlog(&self, receiver: &str) -> Result<Stats, StoreError> {
+        let groups = self
+            .database
+            .query(
+                include_str!("sql/stats.sql"),
+                &[(&receiver, Type::TEXT), (&false, Type::BOOL)],
+            )
+            .await?;
+        rows::stats(&groups).map_err(StoreError::new)
+    }
+
+    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
+        let payload: Option<Vec<u8>> = self
+            .database
+            .query_value(
+                "SELECT (SELECT payload FROM tower_webhook.payloads WHERE number = $1)",
+                &[(&entry, Type::INT8)],
+            )
+            .await?;
+        Ok(payload.map(Bytes::from))
+    }
+
+    async fn release(&self, _receiver: &str, _token: i64) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl InboxAdmin for PostgresStore {
     async fn receivers(&self) -> Result<Vec<String>, StoreError> {
         // One index lookup for each name. DISTINCT would read the whole index.
         let sql = "
@@ -119,12 +154,12 @@ impl InboxStore for PostgresStore {
             .await
     }
 
-    async fn stats(&self, receiver: &str, with_finished: bool) -> Result<Stats, StoreError> {
+    async fn stats(&self, receiver: &str) -> Result<Stats, StoreError> {
         let groups = self
             .database
             .query(
                 include_str!("sql/stats.sql"),
-                &[(&receiver, Type::TEXT), (&with_finished, Type::BOOL)],
+                &[(&receiver, Type::TEXT), (&true, Type::BOOL)],
             )
             .await?;
         rows::stats(&groups).map_err(StoreError::new)
@@ -161,17 +196,6 @@ impl InboxStore for PostgresStore {
                 &[(&rows::bytea(&key), Type::BYTEA)],
             )
             .await
-    }
-
-    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
-        let payload: Option<Vec<u8>> = self
-            .database
-            .query_value(
-                "SELECT (SELECT payload FROM tower_webhook.payloads WHERE number = $1)",
-                &[(&entry, Type::INT8)],
-            )
-            .await?;
-        Ok(payload.map(Bytes::from))
     }
 
     async fn replay(&self, entries: &[i64]) -> Result<u64, StoreError> {
@@ -215,14 +239,14 @@ impl PostgresStore {
 fn next_state(next: Next) -> State {
     match next {
         Next::Complete => State::Completed,
-        Next::Retry(_) => State::Failed,
-        Next::Dead => State::Dead,
+        Next::Retry(_) | Next::Postpone(_) | Next::Release => State::Failed,
+        Next::Dead | Next::Reject => State::Dead,
     }
 }
 
 fn delay_micros(next: Next) -> i64 {
     match next {
-        Next::Retry(delay) => micros(delay),
-        Next::Complete | Next::Dead => 0,
+        Next::Retry(delay) | Next::Postpone(delay) => micros(delay),
+        _ => 0,
     }
 }

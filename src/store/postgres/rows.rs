@@ -15,7 +15,7 @@ pub(super) fn job(row: &Row, token: i64) -> Result<Job, BoxError> {
         crashes: get_u32(row, "crash_count")?,
         is_completed: row.try_get("is_completed")?,
         size: get_u64(row, "body_size")?,
-        payload: row.try_get::<_, Vec<u8>>("record")?.into(),
+        payload: Some(row.try_get::<_, Vec<u8>>("record")?.into()),
     })
 }
 

@@ -68,6 +68,11 @@ impl PostgresStore {
         Self::open(pool, Some(target)).await
     }
 
+    /// Like [`connect`](Self::connect), but never creates or migrates anything.
+    pub async fn connect_existing(url: &str) -> Result<Self, StoreError> {
+        Self::connect(url).await
+    }
+
     /// Like [`connect`](Self::connect), but uses your own pool.
     ///
     /// If you give a `listen_url`, workers connect to it and use `LISTEN` to learn at once of

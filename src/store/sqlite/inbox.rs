@@ -11,8 +11,8 @@ use super::store::SqliteStore;
 use super::transaction::Transaction;
 use super::{jobs, queue, reports};
 use crate::store::{
-    Admission, Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Receipt, Settlement,
-    State, Stats, StoreError, Ticket, fresh_token,
+    Admission, Digest, Entry, Filter, InboxAdmin, InboxStore, Job, JobRequest, NewEntry, Receipt,
+    Settled, Settlement, State, Stats, StoreError, Ticket,
 };
 
 #[async_trait]
@@ -27,7 +27,7 @@ impl InboxStore for SqliteStore {
 
     async fn claim(&self, request: &JobRequest) -> Result<Vec<Job>, StoreError> {
         let request = request.clone();
-        let token = fresh_token()?;
+        let token = request.token;
         self.write(move |tx| jobs::claim(tx, &request, token)).await
     }
 
@@ -40,24 +40,47 @@ impl InboxStore for SqliteStore {
         &self,
         settlements: &[Settlement],
         keep_payloads: bool,
-    ) -> Result<Vec<Option<State>>, StoreError> {
-        self.write_each(settlements, move |tx, settlement| {
-            jobs::settle(tx, &settlement, keep_payloads)
-        })
-        .await
+    ) -> Result<Vec<Settled>, StoreError> {
+        let states: Result<Vec<Option<State>>, StoreError> = {
+            self.write_each(settlements, move |tx, settlement| {
+                jobs::settle(tx, &settlement, keep_payloads)
+            })
+            .await
+        };
+        Ok(states?
+            .into_iter()
+            .map(|state| state.map_or(Settled::Stale, Settled::Recorded))
+            .collect())
     }
 
     fn wakeups(&self) -> watch::Receiver<()> {
         self.wakeups.subscribe()
     }
 
+    async fn backlog(&self, receiver: &str) -> Result<Stats, StoreError> {
+        let receiver = receiver.to_owned();
+        self.read(move |tx| reports::stats(tx, &receiver, false))
+            .await
+    }
+
+    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
+        self.read(move |tx| reports::payload(tx, entry)).await
+    }
+
+    async fn release(&self, _receiver: &str, _token: i64) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl InboxAdmin for SqliteStore {
     async fn receivers(&self) -> Result<Vec<String>, StoreError> {
         self.read(reports::receivers).await
     }
 
-    async fn stats(&self, receiver: &str, with_finished: bool) -> Result<Stats, StoreError> {
+    async fn stats(&self, receiver: &str) -> Result<Stats, StoreError> {
         let receiver = receiver.to_owned();
-        self.read(move |tx| reports::stats(tx, &receiver, with_finished))
+        self.read(move |tx| reports::stats(tx, &receiver, true))
             .await
     }
 
@@ -74,10 +97,6 @@ impl InboxStore for SqliteStore {
             .write(move |tx| matches::find(tx, receipt, Table::Deliveries))
             .await?;
         Ok(!matches!(matched, Matched::Nothing))
-    }
-
-    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
-        self.read(move |tx| reports::payload(tx, entry)).await
     }
 
     async fn replay(&self, entries: &[i64]) -> Result<u64, StoreError> {

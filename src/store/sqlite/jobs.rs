@@ -192,7 +192,7 @@ fn claim_one(tx: Transaction<'_>, ticket: Ticket, lease: Duration) -> rusqlite::
                 crashes: row.get("crashes")?,
                 is_completed: row.get("is_completed")?,
                 size: get_u64(row, "size")?,
-                payload: row.get::<_, Vec<u8>>("payload")?.into(),
+                payload: Some(row.get::<_, Vec<u8>>("payload")?.into()),
             })
         },
     )
@@ -229,11 +229,17 @@ fn fail(
     settlement: &Settlement,
     mut attempts: u32,
 ) -> rusqlite::Result<State> {
-    if !settlement.counts {
+    if !settlement.next.spends_attempt() {
         attempts = attempts.saturating_sub(1);
     }
-    let (state, delay) = match settlement.next {
-        Next::Retry(delay) if attempts == 0 && !settlement.counts => (State::Received, delay),
+    let (state, delay) = match match settlement.next {
+        Next::Postpone(delay) => Next::Retry(delay),
+        Next::Release => Next::Retry(Duration::ZERO),
+        next => next,
+    } {
+        Next::Retry(delay) if attempts == 0 && !settlement.next.spends_attempt() => {
+            (State::Received, delay)
+        }
         Next::Retry(delay) => (State::Failed, delay),
         _ => (State::Dead, Duration::ZERO),
     };
@@ -253,7 +259,7 @@ fn fail(
             ":number": settlement.ticket.entry,
             ":state": state.name(),
             ":attempts": attempts,
-            ":counts": settlement.counts,
+            ":counts": settlement.next.spends_attempt(),
             ":error": settlement.error,
             ":delay": micros(delay),
             ":now": tx.now,

@@ -134,7 +134,7 @@ pub(super) fn unblock_next(
 
 fn insert(tx: Transaction<'_>, entry: &NewEntry) -> rusqlite::Result<()> {
     let summary = &entry.summary;
-    let ordering_key = entry.line.map(|digest| digest.0);
+    let ordering_key = entry.ordering_key.map(|digest| digest.0);
     tx.execute(
         "INSERT INTO webhook_deliveries (
              key, fingerprint, line, receiver, id, event, action,

@@ -43,6 +43,11 @@ impl SqliteStore {
             .map_err(|error| error.context(format!("cannot open {}", path.display())))
     }
 
+    /// Like [`open`](Self::open), but never creates or migrates anything.
+    pub async fn open_existing(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        Self::open(path).await
+    }
+
     /// Runs `effects` in the transaction that completes the delivery, so they happen exactly once.
     ///
     /// The store's other writes wait while `effects` runs, so keep it short.

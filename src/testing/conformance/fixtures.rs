@@ -62,7 +62,8 @@ impl<'a> TestInbox<'a> {
         NewEntry {
             receiver: self.name.clone(),
             receipt: self.digests.receipt(id, body),
-            line: ordering_key.map(|key| self.digests.digest(b'o', key)),
+            key_id: None,
+            ordering_key: ordering_key.map(|key| self.digests.digest(b'o', key)),
             summary: Summary {
                 id: id.to_string(),
                 event: "push".to_owned(),
@@ -78,6 +79,8 @@ impl<'a> TestInbox<'a> {
         JobRequest {
             receiver: self.name.clone(),
             topics: None,
+            skipped_keys: Vec::new(),
+            token: fastrand::i64(1..),
             limit,
             bytes: u64::MAX,
             lease,
@@ -111,13 +114,15 @@ pub(super) fn settlement(ticket: Ticket, next: Next) -> Settlement {
         ticket,
         next,
         error: None,
-        counts: true,
     }
 }
 
 /// Returns the jobs' ids in ascending order.
 pub(super) fn ids(jobs: &[Job]) -> Vec<u8> {
-    let mut ids: Vec<_> = jobs.iter().map(|job| job.payload[0]).collect();
+    let mut ids: Vec<_> = jobs
+        .iter()
+        .map(|job| job.payload.as_ref().unwrap()[0])
+        .collect();
     ids.sort_unstable();
     ids
 }

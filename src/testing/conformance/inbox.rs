@@ -116,8 +116,7 @@ async fn claims_keep_to_their_inbox_and_byte_limit(
         "one entry must be claimed even if it is over the byte limit"
     );
 
-    let mut give_back = settlement(jobs[0].ticket, Next::Retry(Duration::ZERO));
-    give_back.counts = false;
+    let give_back = settlement(jobs[0].ticket, Next::Release);
     inbox.store.settle(&[give_back], false).await?;
     request.bytes = 2 * SIZE;
     let jobs = inbox.store.claim(&request).await?;
@@ -137,7 +136,7 @@ async fn leases_and_delays_end_by_themselves(inbox: TestInbox<'_>) -> Result<(),
 
     tokio::time::sleep(wait * 2).await;
     assert_eq!(ids(&inbox.claim(2, HOUR).await?), [0, 1]);
-    let stats = inbox.store.stats(&inbox.name, false).await?;
+    let stats = inbox.store.backlog(&inbox.name).await?;
     let age = stats.oldest_pending().expect("two entries are pending");
     assert!((wait..HOUR).contains(&age), "{age:?}");
     Ok(())

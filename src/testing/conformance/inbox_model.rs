@@ -70,7 +70,7 @@ impl Model {
         let mut claimable = Vec::new();
         let mut blocked_ordering_keys = Vec::new();
         for row in self.rows.iter().filter(|row| row.state.is_pending()) {
-            if let Some(ordering_key) = row.new.line {
+            if let Some(ordering_key) = row.new.ordering_key {
                 if blocked_ordering_keys.contains(&ordering_key) {
                     continue;
                 }
@@ -109,17 +109,21 @@ impl Model {
         if settlement.error.is_some() {
             row.error = settlement.error;
         }
-        if settlement.counts {
+        if settlement.next.spends_attempt() {
             row.crashes = 0;
         } else {
             row.attempts = row.attempts.saturating_sub(1);
         }
         match settlement.next {
             Next::Complete => row.finish(State::Completed, keep_payload),
-            Next::Dead => row.state = State::Dead,
-            Next::Retry(delay) => {
+            Next::Dead | Next::Reject => row.state = State::Dead,
+            next => {
+                let delay = match next {
+                    Next::Retry(delay) | Next::Postpone(delay) => delay,
+                    _ => Duration::ZERO,
+                };
                 row.is_due = delay.is_zero();
-                row.state = if row.attempts == 0 && !settlement.counts {
+                row.state = if row.attempts == 0 && !settlement.next.spends_attempt() {
                     State::Received
                 } else {
                     State::Failed

@@ -98,7 +98,7 @@ impl Sequence<'_> {
             let row = self.model.claim(job.key, job.ticket, lease);
             assert_eq!(job.attempt, row.attempts, "{step}");
             assert_eq!(job.crashes, row.crashes, "{step}");
-            assert_eq!(job.payload, row.new.payload, "{step}");
+            assert_eq!(job.payload.as_ref(), Some(&row.new.payload), "{step}");
             assert_eq!(job.size, SIZE, "{step}");
             assert!(
                 !self.tickets.contains(&job.ticket),
@@ -130,13 +130,20 @@ impl Sequence<'_> {
             ticket,
             next,
             error: self.rng.bool().then(|| self.step.clone()),
-            counts: next == Next::Complete || self.rng.u8(..4) > 0,
         };
         let keep_payload = self.rng.bool();
 
         let expected = self.model.settle(settlement.clone(), keep_payload);
         let states = self.inbox.store.settle(&[settlement], keep_payload).await?;
-        assert_eq!(states, [expected], "{}", self.step);
+        assert_eq!(
+            states,
+            [expected.map_or(
+                crate::store::Settled::Stale,
+                crate::store::Settled::Recorded
+            )],
+            "{}",
+            self.step
+        );
         Ok(())
     }
 
@@ -185,7 +192,7 @@ impl Sequence<'_> {
 
     async fn compare_states(&self) -> Result<(), StoreError> {
         let step = &self.step;
-        let stats = self.inbox.store.stats(&self.inbox.name, true).await?;
+        let stats = self.inbox.store.stats(&self.inbox.name).await?;
         let pending = stats.pending();
         assert_eq!(stats.pending_bytes(), pending * SIZE, "{step}");
         assert_eq!(stats.oldest_pending().is_some(), pending > 0, "{step}");

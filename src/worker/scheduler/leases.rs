@@ -77,8 +77,9 @@ impl Leases {
         }
     }
 
-    pub(super) fn renewal_failed(&mut self) {
+    pub(super) fn renewal_failed(&mut self, retry_at: Instant) {
         self.renewal = None;
+        self.next_renewal = self.next_renewal.min(retry_at);
     }
 
     /// Returns the leases that have been lost since the last call.

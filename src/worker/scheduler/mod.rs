@@ -5,6 +5,7 @@
 
 mod circuit;
 mod leases;
+mod missing_keys;
 mod results;
 #[cfg(test)]
 mod tests;
@@ -16,15 +17,17 @@ use tokio::time::Instant;
 
 use self::circuit::Circuit;
 use self::leases::Leases;
+use self::missing_keys::MissingKeys;
 pub use self::results::Drained;
 use self::results::Results;
 use super::attempt::Cancel;
 use super::builder::Config;
 use super::ending::{Ending, Health, Report};
-use crate::store::{Job, Settlement, State, Ticket};
+use crate::store::{Job, Settled, Settlement, Ticket};
 use crate::telemetry;
 
-/// The most deliveries in one claim. Each needs a ready clone of the service beforehand.
+/// The most deliveries in one claim or settlement. A claim needs a ready clone of the service for
+/// each.
 const MAX_BATCH: usize = 1024;
 
 /// How long a claim waits for the handlers of the last batch. If they are quick, they all end in
@@ -37,6 +40,10 @@ const STORE_BACKOFF: Duration = Duration::from_millis(200);
 /// How long to back off after an error from the service's `poll_ready`.
 pub(super) const SERVICE_BACKOFF: Duration = Duration::from_secs(1);
 
+/// A claim that passes over undecryptable entries can be slow. The worker then rests for this many
+/// times as long as the claim took.
+const SKIPPING_REST_FACTOR: u32 = 4;
+
 const CRASHED: &str = "the process died or stalled during each of the last attempts";
 
 pub(super) struct Scheduler {
@@ -45,10 +52,11 @@ pub(super) struct Scheduler {
     circuit: Circuit,
     leases: Leases,
     results: Results,
-    /// The size of each running delivery's body.
-    running: HashMap<Ticket, u64>,
+    missing_keys: MissingKeys,
+    running: HashMap<Ticket, Running>,
     running_bytes: u64,
     claim: Option<Claim>,
+    lost_claim: Option<LostClaim>,
     /// Whether there is a reason to think that something is due. If not, we wait for `next_poll`.
     expects_work: bool,
     /// Whether a delivery that must run alone is running, or is next in the queue.
@@ -80,7 +88,21 @@ enum Phase {
 /// A claim that the store has yet to answer.
 struct Claim {
     limit: usize,
+    token: i64,
     asked_at: Instant,
+}
+
+/// A claim that failed, but that the store may have made. It is released before the next claim, so
+/// that an outage spends no attempts.
+struct LostClaim {
+    token: i64,
+    is_releasing: bool,
+}
+
+struct Running {
+    attempt: u32,
+    /// The size of the delivery's body.
+    size: u64,
 }
 
 impl Scheduler {
@@ -89,10 +111,12 @@ impl Scheduler {
             phase: Phase::Working,
             circuit: Circuit::new(config.breaker),
             leases: Leases::new(config.lease, now),
-            results: Results::default(),
+            results: Results::new(config.retries),
+            missing_keys: MissingKeys::default(),
             running: HashMap::new(),
             running_bytes: 0,
             claim: None,
+            lost_claim: None,
             expects_work: true,
             is_isolating: false,
             next_poll: now,
@@ -115,7 +139,7 @@ impl Scheduler {
     pub(super) fn stop(&mut self, now: Instant) {
         if let Phase::Draining { set_aside, .. } = &self.phase {
             for ticket in set_aside {
-                self.results.push(*ticket, Ending::Released);
+                self.results.push(*ticket, 0, Ending::Released);
             }
         }
         let grace_ends = later(now, self.config.shutdown_grace);
@@ -124,6 +148,9 @@ impl Scheduler {
 
     /// Moves on to `now`, and returns the handlers that must be cancelled.
     pub(super) fn advance(&mut self, now: Instant) -> Vec<(Ticket, Cancel)> {
+        if self.is_out_of_time() {
+            self.results.abandon_deferred();
+        }
         let is_done =
             self.is_idle() && (!self.expects_work || self.circuit.is_waiting_to_probe(now));
         let (mut tickets, reason) = match self.phase {
@@ -152,6 +179,7 @@ impl Scheduler {
             Some(self.batch_window_ends),
             Some(self.store_rest_ends),
             Some(self.service_rest_ends),
+            self.results.next_retry(),
             self.circuit.next_probe(),
             self.leases.next_renewal(),
             self.leases.next_expiry(),
@@ -162,7 +190,7 @@ impl Scheduler {
 
     /// Whether nothing is being claimed, run or recorded.
     pub(super) fn is_idle(&self) -> bool {
-        self.claim.is_none() && self.running.is_empty() && self.results.unrecorded() == 0
+        self.claim.is_none() && self.running.is_empty() && self.results.is_empty()
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -210,14 +238,21 @@ impl Scheduler {
         let has_room = self.running.len() < self.config.concurrency
             && self.running_bytes < self.config.memory
             && self.results.unrecorded() <= self.config.concurrency;
-        has_reason && has_room && !is_resting && self.claim.is_none() && !self.is_stopping()
+        let is_claiming = self.claim.is_some() || self.lost_claim.is_some();
+        has_reason && has_room && !is_resting && !is_claiming && !self.is_stopping()
+    }
+
+    /// The encryption keys whose entries the next claim should pass over.
+    pub(super) fn skipped_keys(&mut self, now: Instant) -> Vec<[u8; 8]> {
+        self.missing_keys.current(now)
     }
 
     /// Notes a claim for up to `limit` deliveries, and returns how many bytes it may ask for.
-    pub(super) fn start_claim(&mut self, limit: usize, now: Instant) -> u64 {
+    pub(super) fn start_claim(&mut self, limit: usize, token: i64, now: Instant) -> u64 {
         self.expects_work = false;
         self.claim = Some(Claim {
             limit,
+            token,
             asked_at: now,
         });
         self.config.memory - self.running_bytes
@@ -237,6 +272,12 @@ impl Scheduler {
         if jobs.len() > 1 {
             self.batch_window_ends = now + BATCH_WINDOW;
         }
+        if !self.missing_keys.is_empty() {
+            let rest = (now - claim.asked_at) * SKIPPING_REST_FACTOR;
+            self.service_rest_ends = self.service_rest_ends.max(now + rest);
+        }
+        // Another worker may have these jobs by now.
+        let is_too_late = later(claim.asked_at, self.config.lease) <= now;
 
         let mut to_run = Vec::with_capacity(jobs.len());
         for job in jobs {
@@ -250,10 +291,16 @@ impl Scheduler {
                 set_aside.push(job.ticket);
                 // Its size may have kept others out of this claim.
                 self.expects_work = true;
+            } else if is_too_late {
+                self.results.push(job.ticket, job.attempt, Ending::Released);
             } else if let Some(ending) = self.end_without_running(&job, is_alone) {
-                self.results.push(job.ticket, ending);
+                self.results.push(job.ticket, job.attempt, ending);
             } else {
-                self.running.insert(job.ticket, job.size);
+                let running = Running {
+                    attempt: job.attempt,
+                    size: job.size,
+                };
+                self.running.insert(job.ticket, running);
                 self.running_bytes += job.size;
                 to_run.push(job);
             }
@@ -281,8 +328,32 @@ impl Scheduler {
     }
 
     pub(super) fn claim_failed(&mut self, now: Instant) {
-        self.claim = None;
+        self.lost_claim = self.claim.take().map(|claim| LostClaim {
+            token: claim.token,
+            is_releasing: false,
+        });
         self.next_poll = now;
+        self.store_rest_ends = now + STORE_BACKOFF;
+    }
+
+    /// Returns the token of a lost claim that the store should release now, if any.
+    pub(super) fn start_release(&mut self, now: Instant) -> Option<i64> {
+        let lost = self.lost_claim.as_mut()?;
+        if lost.is_releasing || now < self.store_rest_ends {
+            return None;
+        }
+        lost.is_releasing = true;
+        Some(lost.token)
+    }
+
+    pub(super) fn released(&mut self) {
+        self.lost_claim = None;
+    }
+
+    pub(super) fn release_failed(&mut self, now: Instant) {
+        if let Some(lost) = &mut self.lost_claim {
+            lost.is_releasing = false;
+        }
         self.store_rest_ends = now + STORE_BACKOFF;
     }
 
@@ -301,18 +372,29 @@ impl Scheduler {
             ending,
             health,
         } = report;
-        if let Some(size) = self.running.remove(&ticket) {
-            self.running_bytes -= size;
+        let Some(running) = self.running.remove(&ticket) else {
+            return;
+        };
+        self.running_bytes -= running.size;
+        if let Ending::Unreadable { key_id, .. } = ending {
+            match key_id {
+                Some(key_id) => self.missing_keys.insert(key_id, now),
+                // A claim cannot pass over such entries, so at least go through them slowly.
+                None => self.service_failed(now),
+            }
         }
         // Failed probes need no such limit, since the circuit's pause ends the drain.
         if let Phase::Draining { postponed, .. } = &mut self.phase
-            && matches!(ending, Ending::Snoozed { .. } | Ending::Postponed { .. })
+            && matches!(
+                ending,
+                Ending::Snoozed { .. } | Ending::Postponed { .. } | Ending::Unreadable { .. }
+            )
             && health != Health::Down
         {
             postponed.insert(ticket.entry);
         }
         self.circuit.record(ticket.entry, health, now);
-        self.results.push(ticket, ending);
+        self.results.push(ticket, running.attempt, ending);
     }
 
     /// Returns the results that the store should record now, if any.
@@ -320,11 +402,11 @@ impl Scheduler {
         if now < self.store_rest_ends {
             return None;
         }
-        self.results.start_batch()
+        self.results.start_batch(now)
     }
 
-    pub(super) fn settled(&mut self, states: &[Option<State>]) {
-        for ticket in self.results.batch_recorded(states) {
+    pub(super) fn settled(&mut self, answers: &[Settled], now: Instant) {
+        for ticket in self.results.batch_answered(answers, now) {
             self.leases.remove(ticket);
         }
         // An ordering key may be free now, or memory may have limited the last claim.
@@ -347,7 +429,7 @@ impl Scheduler {
     }
 
     pub(super) fn renewal_failed(&mut self, now: Instant) {
-        self.leases.renewal_failed();
+        self.leases.renewal_failed(now + STORE_BACKOFF);
         self.store_rest_ends = now + STORE_BACKOFF;
     }
 }

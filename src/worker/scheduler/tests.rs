@@ -1,9 +1,7 @@
 use std::ops::Range;
 
-use bytes::Bytes;
-
 use super::*;
-use crate::store::{Digest, Next};
+use crate::store::{Digest, Next, State};
 use crate::worker::CircuitBreaker;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -48,7 +46,7 @@ impl Harness {
     fn claim(&mut self, jobs: Vec<Job>) -> Vec<i64> {
         let capacity = self.capacity();
         assert!(capacity >= jobs.len().max(1), "no room for this claim");
-        self.scheduler.start_claim(capacity, self.now);
+        self.scheduler.start_claim(capacity, 1, self.now);
         let to_run = self.scheduler.claimed(jobs, self.now);
         to_run.iter().map(|job| job.ticket.entry).collect()
     }
@@ -72,11 +70,12 @@ impl Harness {
     fn settle(&mut self) -> Vec<Settlement> {
         let batch = self.scheduler.start_settlement(self.now).unwrap();
         let states = batch.iter().map(|settlement| match settlement.next {
-            Next::Complete => Some(State::Completed),
-            Next::Dead => Some(State::Dead),
-            _ => Some(State::Failed),
+            Next::Complete => Settled::Recorded(State::Completed),
+            Next::Dead | Next::Reject => Settled::Recorded(State::Dead),
+            _ => Settled::Recorded(State::Failed),
         });
-        self.scheduler.settled(&states.collect::<Vec<_>>());
+        self.scheduler
+            .settled(&states.collect::<Vec<_>>(), self.now);
         batch
     }
 }
@@ -93,7 +92,7 @@ fn job(entry: i64) -> Job {
         crashes: 0,
         is_completed: false,
         size: 100,
-        payload: Bytes::new(),
+        payload: None,
     }
 }
 
@@ -182,7 +181,7 @@ fn running_bodies_use_up_the_memory() {
     test.wait(SECOND);
     assert_eq!(test.capacity(), 0);
     test.complete(0..1);
-    assert_eq!(test.scheduler.start_claim(1, test.now), 50);
+    assert_eq!(test.scheduler.start_claim(1, 1, test.now), 50);
 }
 
 #[test]
@@ -208,10 +207,13 @@ fn a_failed_claim_is_repeated_without_waiting_for_the_poll() {
     });
     test.claim(vec![]);
     test.scheduler.set_expects_work(true);
-    test.scheduler.start_claim(8, test.now);
+    test.scheduler.start_claim(8, 1, test.now);
     test.scheduler.claim_failed(test.now);
     assert_eq!(test.capacity(), 0);
     test.wait(STORE_BACKOFF);
+    assert_eq!(test.capacity(), 0, "the lost claim must be released first");
+    assert_eq!(test.scheduler.start_release(test.now), Some(1));
+    test.scheduler.released();
     assert_eq!(test.capacity(), 1);
 }
 
@@ -219,7 +221,7 @@ fn a_failed_claim_is_repeated_without_waiting_for_the_poll() {
 fn a_delivery_that_was_running_during_two_crashes_runs_alone() {
     let mut test = Harness::new(Config::default());
     assert_eq!(test.claim(vec![job(0), crashed_twice(1, 3)]), [0]);
-    assert!(!test.settle()[0].counts);
+    assert!(!test.settle()[0].next.spends_attempt());
     test.wait(SECOND);
     assert_eq!(test.capacity(), 0);
 
@@ -278,10 +280,10 @@ fn a_handler_is_cancelled_when_its_lease_is_refused_or_runs_out() {
 fn stopping_releases_a_claim_in_flight_and_cancels_after_the_grace_period() {
     let mut test = Harness::new(Config::default());
     test.claim(jobs(0..1));
-    test.scheduler.start_claim(7, test.now);
+    test.scheduler.start_claim(7, 1, test.now);
     test.scheduler.stop(test.now);
     assert!(test.scheduler.claimed(jobs(1..2), test.now).is_empty());
-    assert!(!test.settle()[0].counts);
+    assert!(!test.settle()[0].next.spends_attempt());
 
     assert_eq!(test.wait(24 * SECOND), []);
     assert_eq!(test.capacity(), 0);
@@ -336,7 +338,10 @@ fn a_drain_looks_past_snoozed_deliveries_that_are_due_again_and_then_ends() {
     assert!(test.scheduler.is_stopping());
 
     let released = test.settle().remove(0);
-    assert_eq!((released.ticket, released.counts), (ticket(0), false));
+    assert_eq!(
+        (released.ticket, released.next.spends_attempt()),
+        (ticket(0), false)
+    );
     assert!(test.scheduler.is_idle());
     let totals = test.scheduler.totals();
     assert_eq!((totals.completed, totals.failed), (1, 0));
