@@ -24,7 +24,10 @@ async fn drain(inbox: &Inbox) -> Seen {
 
 #[tokio::test]
 async fn the_memory_inbox_conforms() {
-    testing::conformance::inbox(MemoryInbox::new()).await;
+    let store = MemoryInbox::new();
+    testing::conformance::inbox(store.clone()).await;
+    let complete = |ticket| store.complete_with(ticket, || Ok(()));
+    testing::conformance::completion(store.clone(), complete).await;
 }
 
 #[tokio::test]

@@ -6,7 +6,8 @@ use tokio::sync::watch;
 
 use crate::support::*;
 
-/// Answers as the memory stores do, but with records of its own making.
+/// Answers as the memory stores do, but with records of its own making. Its claims leave out
+/// every payload.
 #[derive(Default)]
 struct Rebuilding {
     receipts: MemoryStore,
@@ -17,6 +18,40 @@ struct Rebuilding {
 async fn a_store_that_builds_its_own_records_conforms() {
     testing::conformance::receipts(Rebuilding::default()).await;
     testing::conformance::inbox(Rebuilding::default()).await;
+}
+
+#[tokio::test]
+async fn its_completions_conform() {
+    let store = Rebuilding::default();
+    let inbox = store.inbox.clone();
+    testing::conformance::completion(store, |ticket| inbox.complete_with(ticket, || Ok(()))).await;
+}
+
+#[tokio::test]
+#[should_panic = "a settled ticket completed its entry"]
+async fn a_completion_that_ignores_its_ticket_does_not_conform() {
+    let complete = |_ticket| async { Ok::<(), BoxError>(()) };
+    testing::conformance::completion(MemoryInbox::new(), complete).await;
+}
+
+#[tokio::test]
+async fn effects_that_fail_undo_a_completion_in_the_memory_inbox() {
+    let store = MemoryInbox::new();
+    let inbox = Inbox::new("test", store.clone());
+    inbox.accept(&push(1).delivery()).await.unwrap();
+
+    let handler = service_fn(move |delivery: Delivery| {
+        let store = store.clone();
+        async move {
+            let effects = || Err::<(), BoxError>("out of stock".into());
+            store.complete_with(delivery.ticket()?, effects).await
+        }
+    });
+    assert_eq!(inbox.worker(handler).drain().await.unwrap().failed, 1);
+    assert_eq!(
+        entries(&inbox).await[0].error.as_deref(),
+        Some("out of stock")
+    );
 }
 
 #[test]
@@ -105,8 +140,8 @@ impl InboxStore for Rebuilding {
         self.inbox.payload(entry).await
     }
 
-    async fn release(&self, _receiver: &str, _token: i64) -> Result<(), StoreError> {
-        Ok(())
+    async fn release(&self, receiver: &str, token: i64) -> Result<(), StoreError> {
+        self.inbox.release(receiver, token).await
     }
 }
 
@@ -148,7 +183,7 @@ fn rebuild_topic(old: &Topic) -> Topic {
 
 fn rebuild_job(old: Job) -> Job {
     let ticket = Ticket::new(old.ticket.entry, old.ticket.token);
-    let mut job = Job::new(ticket, old.key, old.attempt, old.size, old.payload);
+    let mut job = Job::new(ticket, old.key, old.attempt, old.size, None);
     job.crashes = old.crashes;
     job.is_completed = old.is_completed;
     job

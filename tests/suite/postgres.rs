@@ -56,6 +56,20 @@ async fn it_conforms() {
 
 #[tokio::test]
 #[ignore = "needs servers; run scripts/test"]
+async fn its_completions_conform() {
+    let database = Database::new().await;
+    let pool = pool(&database, 4);
+    let complete = async |ticket| -> Result<(), BoxError> {
+        let mut client = pool.get().await?;
+        let transaction = tokio_postgres::Client::transaction(&mut client).await?;
+        PostgresStore::complete_in(&transaction, ticket).await?;
+        Ok(transaction.commit().await?)
+    };
+    testing::conformance::completion(database.store().await, complete).await;
+}
+
+#[tokio::test]
+#[ignore = "needs servers; run scripts/test"]
 async fn it_conforms_behind_pgbouncer() {
     let database = Database::on("TEST_PGBOUNCER_URL").await;
     assert_conforms(database.store().await).await;

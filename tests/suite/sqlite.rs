@@ -34,7 +34,9 @@ async fn it_conforms() {
     let dir = scratch();
     let store = open(dir.path()).await;
     testing::conformance::receipts(store.clone()).await;
-    testing::conformance::inbox(store).await;
+    testing::conformance::inbox(store.clone()).await;
+    let complete = |ticket| store.complete_with(ticket, |_| Ok(()));
+    testing::conformance::completion(store.clone(), complete).await;
 }
 
 #[tokio::test]

@@ -1,12 +1,13 @@
-//! The memory inbox's entries and their changes of state. Times are measured from its creation.
+//! The memory inbox's entries and their queue. Times are measured from its creation.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::row::Row;
 use crate::store::{
-    Admission, Digest, Entry, Job, JobRequest, NewEntry, Next, Settlement, State, Summary, Ticket,
+    Admission, Digest, Job, JobRequest, NewEntry, Settled, Settlement, State, Ticket,
 };
 
 #[derive(Default)]
@@ -14,10 +15,9 @@ pub(super) struct Entries {
     by_number: BTreeMap<i64, Row>,
     /// Each row's number, under its key and under its fingerprint.
     by_digest: HashMap<Digest, i64>,
-    /// The numbers of the pending rows, in the order in which they were queued.
+    /// The numbers of the [queued](Row::is_queued) rows, in the order in which they were queued.
     queue: Vec<i64>,
     last_number: i64,
-    last_token: i64,
 }
 
 impl Entries {
@@ -25,7 +25,7 @@ impl Entries {
         self.by_number.values()
     }
 
-    /// Returns the pending rows that do not wait for an earlier row with their ordering key.
+    /// Returns the queued rows that do not wait for an earlier row with their ordering key.
     pub(super) fn unblocked(&self) -> impl Iterator<Item = &Row> {
         let mut seen = HashSet::new();
         self.queue
@@ -87,12 +87,19 @@ impl Entries {
                 break;
             }
             if let Some(row) = self.by_number.get_mut(&number) {
-                self.last_token += 1;
                 bytes += row.summary.size;
-                jobs.push(row.claim(self.last_token, lease_ends));
+                jobs.push(row.claim(request.token, lease_ends));
             }
         }
         jobs
+    }
+
+    pub(super) fn release(&mut self, receiver: &str, token: i64) {
+        for row in self.by_number.values_mut() {
+            if row.token == Some(token) && row.receiver == receiver {
+                row.release();
+            }
+        }
     }
 
     pub(super) fn renew(&mut self, ticket: Ticket, lease_ends: Duration) -> bool {
@@ -103,19 +110,27 @@ impl Entries {
         true
     }
 
+    /// Returns the row that a handler with this ticket may complete.
+    pub(super) fn completable_by(&mut self, ticket: Ticket) -> Option<&mut Row> {
+        self.held_by(ticket)
+            .filter(|row| row.state == State::Processing)
+    }
+
     pub(super) fn settle(
         &mut self,
         settlements: &[Settlement],
         keep_payloads: bool,
         now: Duration,
-    ) -> Vec<Option<State>> {
-        let mut states = Vec::new();
+    ) -> Vec<Settled> {
+        let mut results = Vec::new();
         for settlement in settlements {
-            let row = self.held_by(settlement.ticket);
-            states.push(row.map(|row| row.settle(settlement, keep_payloads, now)));
+            results.push(match self.held_by(settlement.ticket) {
+                Some(row) => Settled::Recorded(row.settle(settlement, keep_payloads, now)),
+                None => Settled::Stale,
+            });
         }
-        self.keep_only_pending_queued();
-        states
+        self.tidy_queue();
+        results
     }
 
     pub(super) fn replay(&mut self, numbers: &[i64], now: Duration) -> u64 {
@@ -124,18 +139,14 @@ impl Entries {
             let Some(row) = self.by_number.get_mut(number) else {
                 continue;
             };
-            if row.payload.is_none() || matches!(row.state, State::Received | State::Processing) {
+            if !row.can_be_replayed() {
                 continue;
             }
             if !row.state.is_pending() {
                 self.queue.push(row.number);
                 row.queued_at = now;
             }
-            row.state = State::Received;
-            row.attempts = 0;
-            row.crashes = 0;
-            row.error = None;
-            row.due_at = now;
+            row.restart(now);
             replayed += 1;
         }
         replayed
@@ -151,7 +162,7 @@ impl Entries {
                 discarded += 1;
             }
         }
-        self.keep_only_pending_queued();
+        self.tidy_queue();
         discarded
     }
 
@@ -164,7 +175,7 @@ impl Entries {
     ) -> u64 {
         let old: Vec<i64> = self
             .rows()
-            .filter(|row| row.receiver == receiver && row.state.is_finished())
+            .filter(|row| row.receiver == receiver && row.state.is_finished() && !row.is_queued())
             .filter(|row| now.saturating_sub(row.finished_at) >= age)
             .map(|row| row.number)
             .take(limit as usize)
@@ -184,8 +195,7 @@ impl Entries {
             && row.due_at <= now
         {
             // It is due already, and its ticket stays valid until another worker claims it.
-            row.attempts = 0;
-            row.crashes = 0;
+            row.reset_attempts();
         } else {
             self.replay(&[number], now);
         }
@@ -197,137 +207,8 @@ impl Entries {
             .filter(|row| row.token == Some(ticket.token))
     }
 
-    fn keep_only_pending_queued(&mut self) {
+    fn tidy_queue(&mut self) {
         self.queue
-            .retain(|number| self.by_number[number].state.is_pending());
-    }
-}
-
-pub(super) struct Row {
-    pub(super) number: i64,
-    pub(super) receiver: String,
-    pub(super) summary: Summary,
-    pub(super) state: State,
-    pub(super) queued_at: Duration,
-    key: Digest,
-    ordering_key: Option<Digest>,
-    payload: Option<Bytes>,
-    attempts: u32,
-    crashes: u32,
-    token: Option<i64>,
-    error: Option<String>,
-    received_at: Duration,
-    /// While the row is claimed, this is the end of its lease.
-    due_at: Duration,
-    /// Meaningful only while the row is completed or discarded.
-    finished_at: Duration,
-}
-
-impl Row {
-    fn new(number: i64, new: NewEntry, now: Duration) -> Self {
-        Self {
-            number,
-            receiver: new.receiver,
-            summary: new.summary,
-            state: State::Received,
-            queued_at: now,
-            key: new.receipt.key,
-            ordering_key: new.ordering_key,
-            payload: Some(new.payload),
-            attempts: 0,
-            crashes: 0,
-            token: None,
-            error: None,
-            received_at: now,
-            due_at: now,
-            finished_at: Duration::ZERO,
-        }
-    }
-
-    pub(super) fn to_entry(&self, started_at: SystemTime, is_unblocked: bool) -> Entry {
-        let due_at = if is_unblocked {
-            started_at.checked_add(self.due_at)
-        } else {
-            None
-        };
-        Entry {
-            number: self.number,
-            key: self.key,
-            summary: self.summary.clone(),
-            state: self.state,
-            attempts: self.attempts,
-            received_at: started_at + self.received_at,
-            due_at,
-            error: self.error.clone(),
-        }
-    }
-
-    fn is_wanted_by(&self, request: &JobRequest) -> bool {
-        if self.receiver != request.receiver {
-            return false;
-        }
-        match &request.topics {
-            Some(topics) => topics.iter().any(|topic| topic.matches(&self.summary)),
-            None => true,
-        }
-    }
-
-    fn claim(&mut self, token: i64, lease_ends: Duration) -> Job {
-        if self.state == State::Processing {
-            self.crashes += 1;
-        }
-        self.state = State::Processing;
-        self.attempts += 1;
-        self.token = Some(token);
-        self.due_at = lease_ends;
-        Job {
-            ticket: Ticket::new(self.number, token),
-            key: self.key,
-            attempt: self.attempts,
-            crashes: self.crashes,
-            is_completed: false,
-            size: self.summary.size,
-            payload: self.payload.clone(),
-        }
-    }
-
-    fn settle(&mut self, settlement: &Settlement, keep_payload: bool, now: Duration) -> State {
-        self.token = None;
-        if settlement.error.is_some() {
-            self.error.clone_from(&settlement.error);
-        }
-        if settlement.next.spends_attempt() {
-            self.crashes = 0;
-        } else {
-            self.attempts = self.attempts.saturating_sub(1);
-        }
-        match settlement.next {
-            Next::Complete => self.finish(State::Completed, keep_payload, now),
-            Next::Dead | Next::Reject => self.state = State::Dead,
-            next => {
-                let delay = match next {
-                    Next::Retry(delay) | Next::Postpone(delay) => delay,
-                    _ => Duration::ZERO,
-                };
-                self.state = State::Failed;
-                self.due_at = now.saturating_add(delay);
-                if !settlement.next.spends_attempt() && self.attempts == 0 {
-                    self.state = State::Received;
-                }
-                if !settlement.next.spends_attempt() && delay.is_zero() {
-                    self.due_at = self.queued_at;
-                }
-            }
-        }
-        self.state
-    }
-
-    fn finish(&mut self, state: State, keep_payload: bool, now: Duration) {
-        self.state = state;
-        self.error = None;
-        self.finished_at = now;
-        if !keep_payload {
-            self.payload = None;
-        }
+            .retain(|number| self.by_number[number].is_queued());
     }
 }

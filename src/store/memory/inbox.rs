@@ -11,9 +11,10 @@ use tokio::sync::watch;
 
 use super::Clock;
 use super::entries::Entries;
+use crate::error::BoxError;
 use crate::store::{
     Admission, Digest, Entry, Filter, InboxAdmin, InboxStore, Job, JobRequest, NewEntry, Settled,
-    Settlement, State, Stats, StoreError, Ticket,
+    Settlement, State, Stats, StoreError, StoreErrorKind, Ticket,
 };
 
 /// An inbox store for tests.
@@ -40,6 +41,81 @@ impl MemoryInbox {
         }
     }
 
+    /// Runs `effects` and completes the delivery in one step, so that they happen exactly once.
+    ///
+    /// This stands in for `SqliteStore::complete_with` and `PostgresStore::complete_in` when you
+    /// test a handler. The store cannot undo what `effects` does, so make changes only after the
+    /// last thing that can fail.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+    /// use std::time::Duration;
+    /// use tower::service_fn;
+    /// use tower_webhook::store::{MemoryInbox, StoreError, StoreErrorKind};
+    /// use tower_webhook::{BoxError, Delivery, Inbox, testing::TestDelivery};
+    ///
+    /// #[derive(Clone, Default)]
+    /// struct App {
+    ///     store: MemoryInbox,
+    ///     forks: Arc<AtomicU32>,
+    /// }
+    ///
+    /// async fn count(app: App, delivery: Delivery) -> Result<(), BoxError> {
+    ///     let effects = || {
+    ///         app.forks.fetch_add(1, SeqCst);
+    ///         Ok(())
+    ///     };
+    ///     app.store.complete_with(delivery.ticket()?, effects).await
+    /// }
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), BoxError> {
+    /// tokio::time::pause();
+    /// let app = App::default();
+    /// let inbox = Inbox::new("test", app.store.clone());
+    /// inbox.accept(&TestDelivery::new("fork", "{}").delivery()).await?;
+    ///
+    /// // A worker claims the delivery, and then stalls until its lease has run out.
+    /// let (sender, mut claimed) = tokio::sync::mpsc::unbounded_channel();
+    /// let stall = service_fn(move |delivery| {
+    ///     sender.send(delivery).unwrap();
+    ///     std::future::pending::<Result<(), BoxError>>()
+    /// });
+    /// let stalled = tokio::spawn(inbox.worker(stall).drain());
+    /// let stale = claimed.recv().await.unwrap();
+    /// stalled.abort();
+    /// tokio::time::sleep(Duration::from_secs(60)).await;
+    ///
+    /// // Another worker takes over.
+    /// let state = app.clone();
+    /// let handler = service_fn(move |delivery| count(state.clone(), delivery));
+    /// assert_eq!(inbox.worker(handler).drain().await?.completed, 1);
+    ///
+    /// // The first worker's handler comes too late.
+    /// let error = count(app.clone(), stale).await.unwrap_err();
+    /// assert_eq!(error.downcast::<StoreError>()?.kind(), StoreErrorKind::TakenOver);
+    /// assert_eq!(app.forks.load(SeqCst), 1);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `effects` returns an error, the delivery is not completed and that error is returned.
+    ///
+    /// If another worker has taken the delivery over, or it is completed already, `effects` does
+    /// not run. The error is then a [`StoreError`] of the kind [`StoreErrorKind::TakenOver`].
+    pub async fn complete_with<T>(
+        &self,
+        ticket: Ticket,
+        effects: impl FnOnce() -> Result<T, BoxError>,
+    ) -> Result<T, BoxError> {
+        let mut entries = self.lock();
+        let row = entries.completable_by(ticket).ok_or_else(taken_over)?;
+        let output = effects()?;
+        row.complete();
+        Ok(output)
+    }
+
     fn lock(&self) -> MutexGuard<'_, Entries> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -59,6 +135,16 @@ impl InboxStore for MemoryInbox {
         Ok(self.lock().claim(request, self.clock.now()))
     }
 
+    async fn release(&self, receiver: &str, token: i64) -> Result<(), StoreError> {
+        self.lock().release(receiver, token);
+        self.wakeups.send_replace(());
+        Ok(())
+    }
+
+    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.lock().payload(entry))
+    }
+
     async fn renew(&self, tickets: &[Ticket], lease: Duration) -> Result<Vec<bool>, StoreError> {
         let mut entries = self.lock();
         let lease_ends = self.clock.now().saturating_add(lease);
@@ -73,37 +159,16 @@ impl InboxStore for MemoryInbox {
         settlements: &[Settlement],
         keep_payloads: bool,
     ) -> Result<Vec<Settled>, StoreError> {
-        let states: Result<Vec<Option<State>>, StoreError> = {
-            let mut entries = self.lock();
-            Ok(entries.settle(settlements, keep_payloads, self.clock.now()))
-        };
-        Ok(states?
-            .into_iter()
-            .map(|state| state.map_or(Settled::Stale, Settled::Recorded))
-            .collect())
+        let mut entries = self.lock();
+        Ok(entries.settle(settlements, keep_payloads, self.clock.now()))
+    }
+
+    async fn backlog(&self, receiver: &str) -> Result<Stats, StoreError> {
+        self.stats(receiver).await
     }
 
     fn wakeups(&self) -> watch::Receiver<()> {
         self.wakeups.subscribe()
-    }
-
-    async fn backlog(&self, receiver: &str) -> Result<Stats, StoreError> {
-        let entries = self.lock();
-        let now = self.clock.now();
-        let mut stats = Stats::default();
-        for row in entries.rows().filter(|row| row.receiver == receiver) {
-            let age = now.saturating_sub(row.queued_at);
-            stats.add(row.state, 1, row.summary.size, age);
-        }
-        Ok(stats)
-    }
-
-    async fn payload(&self, entry: i64) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.lock().payload(entry))
-    }
-
-    async fn release(&self, _receiver: &str, _token: i64) -> Result<(), StoreError> {
-        Ok(())
     }
 }
 
@@ -167,4 +232,9 @@ impl fmt::Debug for MemoryInbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MemoryInbox").finish_non_exhaustive()
     }
+}
+
+fn taken_over() -> StoreError {
+    StoreError::message("the delivery is completed already, or another worker has taken it over")
+        .with_kind(StoreErrorKind::TakenOver)
 }

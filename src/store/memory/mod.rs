@@ -4,6 +4,7 @@ mod completed;
 mod entries;
 mod inbox;
 mod receipts;
+mod row;
 
 use std::time::Duration;
 

@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use crate::error::BoxError;
 use crate::store::{
-    Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Next, Receipt, Settlement,
-    StoreError, Summary, Terms, Ticket,
+    Digest, Entry, Filter, InboxStore, Job, JobRequest, NewEntry, Next, Receipt, Settled,
+    Settlement, StoreError, Summary, Terms, Ticket,
 };
 
 /// A wait that does not end during a test.
@@ -16,6 +20,20 @@ pub(super) const SIZE: u64 = 100;
 /// The number of random sequences that each suite runs, and the number of steps in each.
 pub(super) const SEQUENCES: u64 = 20;
 pub(super) const STEPS: u32 = 80;
+
+/// Every way to settle a job. The delays are [`HOUR`].
+pub(super) const EVERY_NEXT: [Next; 6] = [
+    Next::Complete,
+    Next::Retry(HOUR),
+    Next::Dead,
+    Next::Postpone(HOUR),
+    Next::Release,
+    Next::Reject,
+];
+
+/// Commits a transaction that completes the ticket's entry.
+pub(super) type Complete<'a> =
+    &'a (dyn Fn(Ticket) -> BoxFuture<'a, Result<(), BoxError>> + Sync + 'a);
 
 /// Makes digests that share a random prefix, so that no earlier run has used them.
 #[derive(Clone, Copy)]
@@ -91,10 +109,30 @@ impl<'a> TestInbox<'a> {
         self.store.claim(&self.request(limit, lease)).await
     }
 
-    pub(super) async fn settle(&self, job: &Job, next: Next) -> Result<(), StoreError> {
+    /// Claims the only entry that is due.
+    pub(super) async fn claim_one(&self, lease: Duration) -> Result<Job, StoreError> {
+        let mut jobs = self.claim(10, lease).await?;
+        assert_eq!(jobs.len(), 1, "exactly one entry is due");
+        Ok(jobs.remove(0))
+    }
+
+    pub(super) async fn settle(&self, job: &Job, next: Next) -> Result<Settled, StoreError> {
         let settlement = settlement(job.ticket, next);
-        self.store.settle(&[settlement], false).await?;
-        Ok(())
+        Ok(self.store.settle(&[settlement], false).await?[0])
+    }
+
+    /// Reads a job's payload as a worker does, from the store if the claim has left it out.
+    pub(super) async fn payload(&self, job: &Job) -> Result<Option<Bytes>, StoreError> {
+        match &job.payload {
+            Some(payload) => Ok(Some(payload.clone())),
+            None => self.store.payload(job.ticket.entry).await,
+        }
+    }
+
+    /// Returns the entry that a job was claimed from.
+    pub(super) async fn listed(&self, job: &Job) -> Result<Entry, StoreError> {
+        let entries = self.list(&Filter::new().ids([id(job).to_string()])).await?;
+        Ok(entries.into_iter().next().expect("the entry is not listed"))
     }
 
     pub(super) async fn list(&self, filter: &Filter) -> Result<Vec<Entry>, StoreError> {
@@ -119,10 +157,12 @@ pub(super) fn settlement(ticket: Ticket, next: Next) -> Settlement {
 
 /// Returns the jobs' ids in ascending order.
 pub(super) fn ids(jobs: &[Job]) -> Vec<u8> {
-    let mut ids: Vec<_> = jobs
-        .iter()
-        .map(|job| job.payload.as_ref().unwrap()[0])
-        .collect();
+    let mut ids: Vec<_> = jobs.iter().map(id).collect();
     ids.sort_unstable();
     ids
+}
+
+/// A job may come without its payload, so this reads the id from its key.
+fn id(job: &Job) -> u8 {
+    job.key.0[15]
 }

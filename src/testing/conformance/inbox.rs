@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::{try_join, try_join_all};
 
-use super::fixtures::{HOUR, SEQUENCES, SIZE, TestInbox, ids, settlement};
-use super::{inbox_sequences, selection};
+use super::fixtures::{HOUR, SEQUENCES, SIZE, TestInbox, ids};
+use super::{claims, inbox_sequences, selection};
 use crate::delivery::Delivery;
 use crate::error::BoxError;
 use crate::inbox::Inbox;
@@ -18,6 +18,9 @@ use crate::worker::{Failure, Handlers};
 ///
 /// The suite covers races, limits, topics, filters and unusual text. It also runs seeded random
 /// sequences of calls, and compares the answers with those of a model.
+///
+/// If handlers can complete a delivery in a transaction, run
+/// [`completion`](super::completion()) as well.
 ///
 /// # Panics
 ///
@@ -33,12 +36,18 @@ async fn run(store: Arc<dyn InboxStore>) -> Result<(), BoxError> {
     an_ordering_key_keeps_its_order_while_entries_arrive(fresh()).await?;
     claims_keep_to_their_inbox_and_byte_limit(fresh(), fresh()).await?;
     leases_and_delays_end_by_themselves(fresh()).await?;
+    claims::a_release_undoes_only_its_own_claim(fresh()).await?;
+    claims::only_a_spent_attempt_resets_the_crashes(&*store).await?;
+    claims::a_batch_is_answered_in_its_order(fresh()).await?;
+    claims::skipped_keys_are_passed_over(fresh()).await?;
+    claims::a_large_payload_can_be_read(fresh()).await?;
+    only_old_finished_entries_expire(fresh(), fresh()).await?;
     selection::topics_select_events_and_actions(fresh(), fresh()).await?;
     selection::event_filters_select_as_topics_do(fresh()).await?;
     selection::lists_filter_and_page(fresh()).await?;
     unusual_text_is_stored_and_handled(Inbox::new(fresh().name, store.clone())).await?;
     for seed in 0..SEQUENCES {
-        inbox_sequences::run(fresh(), seed).await?;
+        inbox_sequences::run(fresh(), None, seed).await?;
     }
     Ok(())
 }
@@ -116,8 +125,8 @@ async fn claims_keep_to_their_inbox_and_byte_limit(
         "one entry must be claimed even if it is over the byte limit"
     );
 
-    let give_back = settlement(jobs[0].ticket, Next::Release);
-    inbox.store.settle(&[give_back], false).await?;
+    inbox.settle(&jobs[0], Next::Release).await?;
+    let mut request = inbox.request(10, HOUR);
     request.bytes = 2 * SIZE;
     let jobs = inbox.store.claim(&request).await?;
     assert_eq!(
@@ -139,6 +148,52 @@ async fn leases_and_delays_end_by_themselves(inbox: TestInbox<'_>) -> Result<(),
     let stats = inbox.store.backlog(&inbox.name).await?;
     let age = stats.oldest_pending().expect("two entries are pending");
     assert!((wait..HOUR).contains(&age), "{age:?}");
+    Ok(())
+}
+
+async fn only_old_finished_entries_expire(
+    inbox: TestInbox<'_>,
+    other: TestInbox<'_>,
+) -> Result<(), BoxError> {
+    other.store.accept(other.entry(0, None, None)).await?;
+    other
+        .settle(&other.claim_one(HOUR).await?, Next::Complete)
+        .await?;
+    for (id, next) in (0..).zip([
+        Next::Dead,
+        Next::Retry(HOUR),
+        Next::Complete,
+        Next::Complete,
+    ]) {
+        inbox.store.accept(inbox.entry(id, None, None)).await?;
+        inbox.settle(&inbox.claim_one(HOUR).await?, next).await?;
+    }
+    let everything = Filter::new();
+
+    while inbox.store.expire(&inbox.name, HOUR, 100).await? >= 100 {}
+    assert_eq!(
+        inbox.list(&everything).await?.len(),
+        4,
+        "a recent entry has expired"
+    );
+
+    let expired = inbox.store.expire(&inbox.name, Duration::ZERO, 1).await?;
+    assert!(expired >= 1, "a full batch must be reported");
+    assert_eq!(
+        inbox.list(&everything).await?.len(),
+        3,
+        "the limit is one entry"
+    );
+
+    while inbox.store.expire(&inbox.name, Duration::ZERO, 100).await? >= 100 {}
+    let left = inbox.list(&everything).await?;
+    let states: Vec<_> = left.iter().map(|entry| entry.state).collect();
+    assert_eq!(states, [State::Dead, State::Failed]);
+    assert_eq!(
+        other.list(&everything).await?.len(),
+        1,
+        "another inbox's entry has expired"
+    );
     Ok(())
 }
 

@@ -4,7 +4,9 @@
 
 use std::time::Duration;
 
-use crate::store::{Admission, Digest, NewEntry, Next, Settlement, State, Ticket};
+use crate::store::{
+    Admission, Digest, JobRequest, NewEntry, Next, Settled, Settlement, State, Ticket,
+};
 
 #[derive(Default)]
 pub(super) struct Model {
@@ -19,6 +21,8 @@ pub(super) struct Row {
     pub(super) crashes: u32,
     pub(super) has_payload: bool,
     pub(super) error: Option<String>,
+    /// Whether its handler has completed it, and no worker has settled it yet.
+    pub(super) is_unsettled: bool,
     ticket: Option<Ticket>,
     /// Whether its delay or its lease is over.
     is_due: bool,
@@ -59,6 +63,7 @@ impl Model {
             crashes: 0,
             has_payload: true,
             error: None,
+            is_unsettled: false,
             ticket: None,
             is_due: true,
         });
@@ -66,17 +71,21 @@ impl Model {
     }
 
     /// Returns the keys of the rows that a claim may take.
-    pub(super) fn claimable(&self) -> Vec<Digest> {
+    pub(super) fn claimable(&self, request: &JobRequest) -> Vec<Digest> {
         let mut claimable = Vec::new();
         let mut blocked_ordering_keys = Vec::new();
-        for row in self.rows.iter().filter(|row| row.state.is_pending()) {
+        for row in self.rows.iter().filter(|row| row.is_queued()) {
             if let Some(ordering_key) = row.new.ordering_key {
                 if blocked_ordering_keys.contains(&ordering_key) {
                     continue;
                 }
                 blocked_ordering_keys.push(ordering_key);
             }
-            if row.is_due {
+            let is_skipped = row
+                .new
+                .key_id
+                .is_some_and(|id| request.skipped_keys.contains(&id));
+            if row.is_due && !is_skipped {
                 claimable.push(row.key());
             }
         }
@@ -88,11 +97,19 @@ impl Model {
         if row.state == State::Processing {
             row.crashes += 1;
         }
-        row.attempts += 1;
-        row.state = State::Processing;
+        if !row.is_unsettled {
+            row.attempts += 1;
+            row.state = State::Processing;
+        }
         row.ticket = Some(ticket);
         row.is_due = lease.is_zero();
         row
+    }
+
+    /// Returns the valid tickets that have this token, each with its row.
+    pub(super) fn held_with(&self, token: i64) -> Vec<(Ticket, &Row)> {
+        let held = self.rows.iter().filter_map(|row| Some((row.ticket?, row)));
+        held.filter(|(ticket, _)| ticket.token == token).collect()
     }
 
     pub(super) fn renew(&mut self, ticket: Ticket, lease: Duration) -> bool {
@@ -103,9 +120,27 @@ impl Model {
         true
     }
 
-    pub(super) fn settle(&mut self, settlement: Settlement, keep_payload: bool) -> Option<State> {
-        let row = self.held_by(settlement.ticket)?;
+    /// Returns whether a handler with this ticket can complete its entry.
+    pub(super) fn complete(&mut self, ticket: Ticket) -> bool {
+        match self.held_by(ticket) {
+            Some(row) if !row.is_unsettled => {
+                row.finish(State::Completed, true);
+                row.is_unsettled = true;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn settle(&mut self, settlement: Settlement, keep_payload: bool) -> Settled {
+        let Some(row) = self.held_by(settlement.ticket) else {
+            return Settled::Stale;
+        };
         row.ticket = None;
+        if row.is_unsettled {
+            row.finish(State::Completed, keep_payload);
+            return Settled::Recorded(row.state);
+        }
         if settlement.error.is_some() {
             row.error = settlement.error;
         }
@@ -117,26 +152,21 @@ impl Model {
         match settlement.next {
             Next::Complete => row.finish(State::Completed, keep_payload),
             Next::Dead | Next::Reject => row.state = State::Dead,
-            next => {
-                let delay = match next {
-                    Next::Retry(delay) | Next::Postpone(delay) => delay,
-                    _ => Duration::ZERO,
-                };
+            Next::Retry(delay) => {
+                row.state = State::Failed;
                 row.is_due = delay.is_zero();
-                row.state = if row.attempts == 0 && !settlement.next.spends_attempt() {
-                    State::Received
-                } else {
-                    State::Failed
-                };
             }
+            Next::Postpone(delay) => row.postpone(delay),
+            Next::Release => row.postpone(Duration::ZERO),
         }
-        Some(row.state)
+        Settled::Recorded(row.state)
     }
 
     pub(super) fn replay(&mut self, key: Digest) -> bool {
         let index = self.index(key);
         let row = &mut self.rows[index];
-        if !row.has_payload || matches!(row.state, State::Received | State::Processing) {
+        let is_under_way = matches!(row.state, State::Received | State::Processing);
+        if is_under_way || row.is_unsettled || !row.has_payload {
             return false;
         }
         let keeps_its_place = row.state == State::Failed;
@@ -164,7 +194,8 @@ impl Model {
     pub(super) fn prune(&mut self, age: Duration) -> u64 {
         let before = self.rows.len();
         if age.is_zero() {
-            self.rows.retain(|row| !row.state.is_finished());
+            self.rows
+                .retain(|row| !row.state.is_finished() || row.is_unsettled);
         }
         (before - self.rows.len()) as u64
     }
@@ -201,9 +232,22 @@ impl Row {
         self.new.receipt.key
     }
 
+    fn is_queued(&self) -> bool {
+        self.state.is_pending() || self.is_unsettled
+    }
+
+    fn postpone(&mut self, delay: Duration) {
+        self.is_due = delay.is_zero();
+        self.state = match self.attempts {
+            0 => State::Received,
+            _ => State::Failed,
+        };
+    }
+
     fn finish(&mut self, state: State, keep_payload: bool) {
         self.state = state;
         self.has_payload = keep_payload;
+        self.is_unsettled = false;
         self.error = None;
     }
 }

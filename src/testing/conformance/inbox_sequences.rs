@@ -4,16 +4,24 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::fixtures::{HOUR, SIZE, STEPS, TestInbox};
+use super::fixtures::{Complete, HOUR, SIZE, STEPS, TestInbox, settlement};
 use super::inbox_model::Model;
 use crate::store::{Entry, Filter, Next, Settlement, State, StoreError, Ticket};
 
 /// Payloads, counts and lists by state take many calls, so they are compared only this often.
 const STEPS_PER_FULL_COMPARISON: u32 = 16;
 
-pub(super) async fn run(inbox: TestInbox<'_>, seed: u64) -> Result<(), StoreError> {
+const KEY_IDS: [[u8; 8]; 2] = [[0; 8], [0xff; 8]];
+
+/// If `complete` is given, the calls include completions in a transaction.
+pub(super) async fn run<'a>(
+    inbox: TestInbox<'a>,
+    complete: Option<Complete<'a>>,
+    seed: u64,
+) -> Result<(), StoreError> {
     let mut sequence = Sequence {
         inbox,
+        complete,
         model: Model::default(),
         rng: Rng::with_seed(seed),
         tickets: Vec::new(),
@@ -34,6 +42,7 @@ pub(super) async fn run(inbox: TestInbox<'_>, seed: u64) -> Result<(), StoreErro
 
 struct Sequence<'a> {
     inbox: TestInbox<'a>,
+    complete: Option<Complete<'a>>,
     model: Model,
     rng: Rng,
     /// Every ticket that the store has issued, valid or not.
@@ -52,7 +61,13 @@ impl Sequence<'_> {
             Duration::ZERO
         };
         let recent_ticket = self.rng.choice(self.tickets.iter().rev().take(5)).copied();
-        let roll = self.rng.u8(..20);
+        if let (Some(complete), Some(ticket)) = (self.complete, recent_ticket)
+            && self.rng.u8(..5) == 0
+        {
+            self.complete(complete, ticket).await;
+            return Ok(());
+        }
+        let roll = self.rng.u8(..21);
         let entry = self.rng.choice(&self.entries).cloned();
         match (roll, recent_ticket, entry) {
             (0..=4, _, _) => self.accept().await,
@@ -61,6 +76,7 @@ impl Sequence<'_> {
             (12, _, Some(entry)) => self.replay(&entry).await,
             (13, _, Some(entry)) => self.discard(&entry).await,
             (14, _, _) => self.prune(wait).await,
+            (15, Some(ticket), _) => self.release(ticket.token).await,
             _ => self.claim(wait).await,
         }
     }
@@ -71,6 +87,7 @@ impl Sequence<'_> {
         let body = self.rng.bool().then(|| self.rng.u8(..6));
         let ordering_key = self.rng.bool().then(|| self.rng.u8(..2));
         let mut entry = self.inbox.entry(id, body, ordering_key);
+        entry.key_id = self.rng.bool().then(|| KEY_IDS[self.rng.usize(..2)]);
         entry.has_room = self.rng.u8(..10) > 0;
 
         let is_held = self.inbox.store.holds(entry.receipt.key).await?;
@@ -88,8 +105,12 @@ impl Sequence<'_> {
     async fn claim(&mut self, lease: Duration) -> Result<(), StoreError> {
         let step = &self.step;
         let limit = self.rng.u32(1..4);
-        let mut claimable = self.model.claimable();
-        let jobs = self.inbox.claim(limit, lease).await?;
+        let mut request = self.inbox.request(limit, lease);
+        request.skipped_keys = KEY_IDS.to_vec();
+        request.skipped_keys.retain(|_| self.rng.u8(..5) == 0);
+
+        let mut claimable = self.model.claimable(&request);
+        let jobs = self.inbox.store.claim(&request).await?;
         assert_eq!(jobs.len(), claimable.len().min(limit as usize), "{step}");
 
         for job in jobs {
@@ -97,16 +118,37 @@ impl Sequence<'_> {
             claimable.retain(|&key| key != job.key);
             let row = self.model.claim(job.key, job.ticket, lease);
             assert_eq!(job.attempt, row.attempts, "{step}");
-            assert_eq!(job.crashes, row.crashes, "{step}");
-            assert_eq!(job.payload.as_ref(), Some(&row.new.payload), "{step}");
+            assert_eq!(job.is_completed, row.is_unsettled, "{step}");
             assert_eq!(job.size, SIZE, "{step}");
-            assert!(
-                !self.tickets.contains(&job.ticket),
-                "{step}: a token was used twice"
-            );
+            assert_eq!(job.ticket.token, request.token, "{step}");
+            // A worker does not look at the rest of a job that is completed.
+            if !job.is_completed {
+                assert_eq!(job.crashes, row.crashes, "{step}");
+                let payload = self.inbox.payload(&job).await?;
+                assert_eq!(payload.as_ref(), Some(&row.new.payload), "{step}");
+            }
             self.tickets.push(job.ticket);
         }
         Ok(())
+    }
+
+    async fn release(&mut self, token: i64) -> Result<(), StoreError> {
+        let held = self.model.held_with(token);
+        // A store may settle a completed entry here or leave that to a later claim.
+        if held.iter().any(|(_, row)| row.is_unsettled) {
+            return Ok(());
+        }
+        let tickets: Vec<_> = held.iter().map(|(ticket, _)| *ticket).collect();
+        for ticket in tickets {
+            self.model.settle(settlement(ticket, Next::Release), false);
+        }
+        self.inbox.store.release(&self.inbox.name, token).await
+    }
+
+    async fn complete(&mut self, complete: Complete<'_>, ticket: Ticket) {
+        let result = complete(ticket).await;
+        let is_valid = self.model.complete(ticket);
+        assert_eq!(result.is_ok(), is_valid, "{}: {result:?}", self.step);
     }
 
     async fn renew(&mut self, ticket: Ticket, lease: Duration) -> Result<(), StoreError> {
@@ -121,10 +163,13 @@ impl Sequence<'_> {
     }
 
     async fn settle(&mut self, ticket: Ticket, delay: Duration) -> Result<(), StoreError> {
-        let next = match self.rng.usize(..4) {
-            0 => Next::Complete,
-            1 => Next::Dead,
-            _ => Next::Retry(delay),
+        let next = match self.rng.u8(..10) {
+            0 | 1 => Next::Complete,
+            2..=4 => Next::Retry(delay),
+            5 => Next::Dead,
+            6 | 7 => Next::Postpone(delay),
+            8 => Next::Release,
+            _ => Next::Reject,
         };
         let settlement = Settlement {
             ticket,
@@ -134,16 +179,8 @@ impl Sequence<'_> {
         let keep_payload = self.rng.bool();
 
         let expected = self.model.settle(settlement.clone(), keep_payload);
-        let states = self.inbox.store.settle(&[settlement], keep_payload).await?;
-        assert_eq!(
-            states,
-            [expected.map_or(
-                crate::store::Settled::Stale,
-                crate::store::Settled::Recorded
-            )],
-            "{}",
-            self.step
-        );
+        let results = self.inbox.store.settle(&[settlement], keep_payload).await?;
+        assert_eq!(results, [expected], "{}", self.step);
         Ok(())
     }
 
@@ -197,7 +234,14 @@ impl Sequence<'_> {
         assert_eq!(stats.pending_bytes(), pending * SIZE, "{step}");
         assert_eq!(stats.oldest_pending().is_some(), pending > 0, "{step}");
 
+        let backlog = self.inbox.store.backlog(&self.inbox.name).await?;
+        assert_eq!(backlog.pending_bytes(), pending * SIZE, "{step}");
+        assert_eq!(backlog.oldest_pending().is_some(), pending > 0, "{step}");
+
         for state in State::ALL {
+            if !state.is_finished() {
+                assert_eq!(backlog.count(state), stats.count(state), "{step}: {state}");
+            }
             let mut expected = self.entries.clone();
             expected.retain(|entry| entry.state == state);
             assert_eq!(stats.count(state), expected.len() as u64, "{step}: {state}");

@@ -10,9 +10,15 @@
 //! # #[tokio::main] async fn main() {
 //! conformance::receipts(MemoryStore::new()).await;
 //! conformance::inbox(MemoryInbox::new()).await;
+//!
+//! // If handlers can complete a delivery in a transaction of their own:
+//! let store = MemoryInbox::new();
+//! conformance::completion(store.clone(), |ticket| store.complete_with(ticket, || Ok(()))).await;
 //! # }
 //! ```
 
+mod claims;
+mod completion;
 mod fixtures;
 mod inbox;
 mod inbox_model;
@@ -21,5 +27,6 @@ mod receipt_sequences;
 mod receipts;
 mod selection;
 
+pub use self::completion::completion;
 pub use self::inbox::inbox;
 pub use self::receipts::receipts;
