@@ -7,7 +7,11 @@
 //! WEBHOOK_SECRET=… WEBHOOK_ADDR=127.0.0.1:3002 target/debug/examples/replicas receive
 //! target/debug/examples/replicas work
 //! ```
+//!
+//! `INBOX_URL` gives the store a URL of its own, which can list a primary and its standby.
+//! `INBOX_DRIVER=sqlx-0.8` puts the store on a sqlx pool, and needs the feature `sqlx-0_8`.
 
+use std::env;
 use std::time::Duration;
 
 use axum::Router;
@@ -25,16 +29,31 @@ async fn main() -> Result<(), BoxError> {
         .with_max_level(tracing::Level::WARN)
         .with_writer(std::io::stderr)
         .init();
-    let url = std::env::var("DATABASE_URL").map_err(|_| "set DATABASE_URL")?;
-    let store = PostgresStore::connect(&url).await?;
-    let inbox = Inbox::new("deployer", store).order_by(OrderBy::repository());
+    let inbox = Inbox::new("deployer", open_store().await?).order_by(OrderBy::repository());
     let terminate = signal(SignalKind::terminate())?;
 
-    match std::env::args().nth(1).as_deref() {
+    match env::args().nth(1).as_deref() {
         Some("receive") => receive(inbox, terminate).await,
-        Some("work") => work(inbox, &url, terminate).await,
+        Some("work") => work(inbox, terminate).await,
         _ => Err("the first argument must be `receive` or `work`".into()),
     }
+}
+
+async fn open_store() -> Result<PostgresStore, BoxError> {
+    let url = env::var("INBOX_URL").or_else(|_| database_url())?;
+    let store = match env::var("INBOX_DRIVER").as_deref() {
+        Err(_) | Ok("tokio-postgres") => PostgresStore::connect(&url).await?,
+        #[cfg(feature = "sqlx-0_8")]
+        Ok("sqlx-0.8") => PostgresStore::from_sqlx(PgPool::connect(&url).await?).await?,
+        #[cfg(feature = "sqlx-0_9")]
+        Ok("sqlx-0.9") => PostgresStore::from_sqlx(sqlx_0_9::PgPool::connect(&url).await?).await?,
+        Ok(other) => return Err(format!("this build has no driver called `{other}`").into()),
+    };
+    Ok(store)
+}
+
+fn database_url() -> Result<String, &'static str> {
+    env::var("DATABASE_URL").map_err(|_| "set DATABASE_URL")
 }
 
 async fn receive(inbox: Inbox, mut terminate: Signal) -> Result<(), BoxError> {
@@ -45,7 +64,7 @@ async fn receive(inbox: Inbox, mut terminate: Signal) -> Result<(), BoxError> {
         .route("/webhook", post_service(receiver))
         .route("/healthz", get(|| async {}));
 
-    let addr = std::env::var("WEBHOOK_ADDR").unwrap_or("127.0.0.1:3000".into());
+    let addr = env::var("WEBHOOK_ADDR").unwrap_or("127.0.0.1:3000".into());
     let listener = TcpListener::bind(addr).await?;
     eprintln!("listening on http://{}/webhook", listener.local_addr()?);
     axum::serve(listener, app)
@@ -56,8 +75,8 @@ async fn receive(inbox: Inbox, mut terminate: Signal) -> Result<(), BoxError> {
     Ok(())
 }
 
-async fn work(inbox: Inbox, url: &str, mut terminate: Signal) -> Result<(), BoxError> {
-    let pool = PgPool::connect(url).await?;
+async fn work(inbox: Inbox, mut terminate: Signal) -> Result<(), BoxError> {
+    let pool = PgPool::connect(&database_url()?).await?;
     // A real application would do this in its own migrations.
     sqlx::query(
         "CREATE TABLE IF NOT EXISTS deployments (
@@ -71,7 +90,11 @@ async fn work(inbox: Inbox, url: &str, mut terminate: Signal) -> Result<(), BoxE
         deploy(pool.clone(), delivery, push)
     });
     // The handler is quick, so a short lease is safe, and work resumes sooner after a crash.
-    let worker = inbox.worker(handlers).lease(Duration::from_secs(2));
+    // The timeout frees a handler whose own connection has gone silent, as in a failover.
+    let worker = inbox
+        .worker(handlers)
+        .lease(Duration::from_secs(2))
+        .handler_timeout(Duration::from_secs(2));
     eprintln!("working");
     worker.run_until(terminate.recv()).await?;
     Ok(())

@@ -1,11 +1,14 @@
 //! Helpers and imports that all tests share, through `use crate::support::*`.
 
 mod app;
+#[cfg(feature = "postgres")]
+mod cluster;
 #[cfg(feature = "recovery")]
 mod github;
 mod logs;
 mod net;
 mod process;
+mod proxy;
 mod servers;
 mod stores;
 
@@ -24,11 +27,14 @@ pub use tower_webhook::testing::TestDelivery;
 pub use tower_webhook::*;
 
 pub use self::app::*;
+#[cfg(feature = "postgres")]
+pub use self::cluster::*;
 #[cfg(feature = "recovery")]
 pub use self::github::*;
 pub use self::logs::*;
 pub use self::net::*;
 pub use self::process::*;
+pub use self::proxy::*;
 pub use self::servers::*;
 pub use self::stores::*;
 
