@@ -9,6 +9,9 @@ local new_token = ARGV[1]
 local lease_ms = ARGV[2]
 local ttl_ms = ARGV[3]
 
+-- A lease that outlasts the caller's by this much is taken to come from a wrong clock.
+local CLOCK_JUMP_MS = 2 * 3600 * 1000
+
 local function state(key)
     return key and redis.call('HGET', key, 'state')
 end
@@ -32,18 +35,28 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local key = by_key or by_fingerprint or receipt_key
 local token, lease_ends, attempts, fingerprint =
     unpack(redis.call('HMGET', key, 'token', 'lease_ends', 'attempts', 'fingerprint'))
+local new_lease_ends = string.format('%d', now + lease_ms)
 
--- This is the same claim, sent again because its reply was lost.
-if token == new_token then
-    return { 'granted', key, tonumber(attempts) }
-end
-if token and tonumber(lease_ends) > now then
+-- The same claim is sent again if its reply was lost.
+local is_repeat = token == new_token
+
+if token and not is_repeat and tonumber(lease_ends) > now then
+    if tonumber(lease_ends) > now + lease_ms + CLOCK_JUMP_MS then
+        -- The clock was ahead when the lease began. A holder that is alive will renew it in time.
+        redis.call('HSET', key, 'lease_ends', new_lease_ends)
+    else
+        -- This changes nothing, but fails on a replica, whose answer could be out of date.
+        redis.call('HDEL', key, '')
+    end
     return { 'in progress', '', 0 }
 end
 
-local attempt = (attempts or 0) + 1
+local attempt = tonumber(attempts or 0)
+if not is_repeat then
+    attempt = attempt + 1
+end
 redis.call('HSET', key, 'state', 'processing', 'attempts', attempt, 'token', new_token,
-    'lease_ends', string.format('%d', now + lease_ms))
+    'lease_ends', new_lease_ends)
 redis.call('PEXPIRE', key, ttl_ms)
 if fingerprint then
     redis.call('PEXPIRE', fingerprint, ttl_ms)
