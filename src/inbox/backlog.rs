@@ -157,8 +157,11 @@ struct Count {
 
 impl Count {
     fn is_reusable(self, asked_at: Instant) -> bool {
-        let is_recent = self.began.elapsed() < self.took * REUSE_FACTOR_WHEN_FULL;
-        self.began >= asked_at || (self.took > SLOW_COUNT && is_recent)
+        // One count that an outage held up must not keep a drained inbox refusing for long.
+        let lifetime = (self.took * REUSE_FACTOR_WHEN_FULL).min(self.took + REFRESH_INTERVAL);
+        let is_recent = self.began.elapsed() < lifetime;
+        // On a paused clock, a count from the same instant may be out of date.
+        self.began > asked_at || (self.took > SLOW_COUNT && is_recent)
     }
 }
 

@@ -36,7 +36,10 @@ pub(super) struct Runner {
 /// Why a running handler is stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cancel {
+    /// The store did not renew the lease in time. That is no fault of the delivery's.
     LeaseLost,
+    /// The worker was held up until the lease ran out, perhaps by a handler that blocks its thread.
+    Stalled,
     Shutdown,
 }
 
@@ -166,7 +169,7 @@ impl Runner {
     fn after_fault(&self, fault: &Fault, attempt: u32, probe_delay: Option<Duration>) -> Ending {
         let error = fault.message();
         let delay = match (fault, fault.failure_kind(), probe_delay) {
-            (Fault::Cancelled(Cancel::Shutdown), ..) => Duration::ZERO,
+            (Fault::Cancelled(Cancel::Shutdown | Cancel::LeaseLost), ..) => Duration::ZERO,
             (Fault::NotReady(_), ..) => SERVICE_BACKOFF,
             (_, FailureKind::Transient { least_delay }, Some(probe_delay))
                 if fault.health() == Health::Down =>
@@ -211,7 +214,7 @@ impl Fault {
             Self::Panic(_) => "panic",
             Self::Timeout => "timeout",
             Self::NotReady(_) => "not_ready",
-            Self::Cancelled(Cancel::LeaseLost) => "lease",
+            Self::Cancelled(Cancel::LeaseLost | Cancel::Stalled) => "lease",
             Self::Cancelled(Cancel::Shutdown) => "shutdown",
         }
     }
@@ -223,6 +226,7 @@ impl Fault {
             Self::Timeout => "the handler timed out".to_owned(),
             Self::NotReady(error) => one_line(error),
             Self::Cancelled(Cancel::LeaseLost) => "the lease could not be renewed".to_owned(),
+            Self::Cancelled(Cancel::Stalled) => "the worker stalled past its lease".to_owned(),
             Self::Cancelled(Cancel::Shutdown) => "the worker shut down".to_owned(),
         }
     }

@@ -116,7 +116,8 @@ where
     /// Sets how long the deliveries of a crashed worker wait before another can claim them.
     ///
     /// The lease is renewed while a handler runs. If it runs out anyway, the handler is cancelled.
-    /// The default is 30 seconds.
+    /// That spends an attempt only if the worker itself stalled, or if another claims the delivery
+    /// before this one reaches the store again. The default is 30 seconds.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.config.lease = lease;
         self
@@ -161,6 +162,8 @@ where
     pub async fn run_until(self, shutdown: impl Future) -> Result<(), StoreError> {
         let inbox = self.inbox.clone();
         tokio::select! {
+            // A random order would make tests on a paused clock differ from run to run.
+            biased;
             result = self.into_driver().run_until(shutdown) => result?,
             never = inbox.keep_pruning() => match never {},
         };

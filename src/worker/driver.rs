@@ -193,7 +193,7 @@ where
             }
             Answer::Release(Ok(())) => self.scheduler.released(),
             Answer::Settlement(Ok(answers)) => self.scheduler.settled(&answers, now),
-            Answer::Renewal(Ok(are_held)) => self.scheduler.renewed(are_held),
+            Answer::Renewal(Ok(are_held)) => self.scheduler.renewed(are_held, now),
             Answer::Claim(Err(error), _) => {
                 self.scheduler.claim_failed(now);
                 self.on_store_error(error)?;
@@ -203,6 +203,9 @@ where
                 self.on_store_error(error)?;
             }
             Answer::Settlement(Err(error)) => {
+                if self.scheduler.is_out_of_time() {
+                    return Err(error);
+                }
                 self.scheduler.settlement_failed(now);
                 self.on_store_error(error)?;
             }
@@ -214,9 +217,9 @@ where
         Ok(())
     }
 
-    /// Returns the error if the worker cannot wait for the store to recover.
+    /// Returns the error during a drain, which does not wait for the store to recover.
     fn on_store_error(&self, error: StoreError) -> Result<(), StoreError> {
-        if self.is_draining || self.scheduler.is_out_of_time() {
+        if self.is_draining {
             return Err(error);
         }
         error.report();

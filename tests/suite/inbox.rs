@@ -30,6 +30,15 @@ async fn the_memory_inbox_conforms() {
     testing::conformance::completion(store.clone(), complete).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_drained_inbox_has_room_again_on_a_paused_clock() {
+    let inbox = Inbox::new("test", MemoryInbox::new()).max_backlog(1, u64::MAX);
+    inbox.accept(&push(1).delivery()).await.unwrap();
+    inbox.accept(&push(2).delivery()).await.unwrap_err();
+    drain(&inbox).await;
+    inbox.accept(&push(2).delivery()).await.unwrap();
+}
+
 #[tokio::test]
 async fn a_name_that_is_blank_or_unprintable_is_an_error() {
     for name in ["", " ", "a\nb"] {

@@ -295,3 +295,16 @@ async fn a_failure_neither_opens_a_circuit_nor_keeps_one_open() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_stalls_its_worker_past_the_lease_spends_an_attempt() {
+    let inbox = Inbox::new("test", MemoryInbox::new());
+    inbox.accept(&push(1).delivery()).await.unwrap();
+    let stall = service_fn(|_: Delivery| async {
+        // The clock jumps, as it does for the worker when a handler blocks their thread.
+        tokio::time::advance(Duration::from_secs(60)).await;
+        std::future::pending::<Result<(), BoxError>>().await
+    });
+    let drained = inbox.worker(stall).max_attempts(1).drain().await.unwrap();
+    assert_eq!(drained.dead, 1);
+}

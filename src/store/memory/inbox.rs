@@ -14,7 +14,7 @@ use super::entries::Entries;
 use crate::error::BoxError;
 use crate::store::{
     Admission, Digest, Entry, Filter, InboxAdmin, InboxStore, Job, JobRequest, NewEntry, Settled,
-    Settlement, State, Stats, StoreError, StoreErrorKind, Ticket,
+    Settlement, Stats, StoreError, StoreErrorKind, Ticket,
 };
 
 /// An inbox store for tests.

@@ -10,7 +10,7 @@ mod results;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -53,7 +53,7 @@ pub(super) struct Scheduler {
     leases: Leases,
     results: Results,
     missing_keys: MissingKeys,
-    running: HashMap<Ticket, Running>,
+    running: BTreeMap<Ticket, Running>,
     running_bytes: u64,
     claim: Option<Claim>,
     lost_claim: Option<LostClaim>,
@@ -113,7 +113,7 @@ impl Scheduler {
             leases: Leases::new(config.lease, now),
             results: Results::new(config.retries),
             missing_keys: MissingKeys::default(),
-            running: HashMap::new(),
+            running: BTreeMap::new(),
             running_bytes: 0,
             claim: None,
             lost_claim: None,
@@ -153,19 +153,20 @@ impl Scheduler {
         }
         let is_done =
             self.is_idle() && (!self.expects_work || self.circuit.is_waiting_to_probe(now));
-        let (mut tickets, reason) = match self.phase {
+        let mut cancelled = match self.phase {
             Phase::Draining { .. } if is_done => {
                 self.stop(now);
                 return Vec::new();
             }
             Phase::Stopping { grace_ends } if grace_ends <= now => {
                 self.phase = Phase::OutOfTime;
-                (self.running.keys().copied().collect(), Cancel::Shutdown)
+                let running = self.running.keys();
+                running.map(|&ticket| (ticket, Cancel::Shutdown)).collect()
             }
-            _ => (self.leases.take_lost(now), Cancel::LeaseLost),
+            _ => self.leases.take_lost(now),
         };
-        tickets.retain(|ticket| self.running.contains_key(ticket));
-        tickets.into_iter().map(|ticket| (ticket, reason)).collect()
+        cancelled.retain(|(ticket, _)| self.running.contains_key(ticket));
+        cancelled
     }
 
     /// The next time at which there may be something to do, even if nothing else happens.
@@ -229,6 +230,10 @@ impl Scheduler {
     }
 
     fn may_claim(&self, now: Instant) -> bool {
+        // A claim would take over this worker's own entries, and void the results that it holds.
+        if self.leases.has_lapsed() {
+            return false;
+        }
         let has_reason = self.expects_work || self.next_poll <= now;
         let is_resting = now < self.store_rest_ends
             || now < self.service_rest_ends
@@ -281,7 +286,7 @@ impl Scheduler {
 
         let mut to_run = Vec::with_capacity(jobs.len());
         for job in jobs {
-            self.leases.insert(job.ticket, claim.asked_at);
+            self.leases.insert(job.ticket, claim.asked_at, now);
             if let Phase::Draining {
                 postponed,
                 set_aside,
@@ -424,13 +429,12 @@ impl Scheduler {
         self.leases.start_renewal(now)
     }
 
-    pub(super) fn renewed(&mut self, are_held: Vec<bool>) {
-        self.leases.renewed(are_held);
+    pub(super) fn renewed(&mut self, are_held: Vec<bool>, now: Instant) {
+        self.leases.renewed(are_held, now);
     }
 
     pub(super) fn renewal_failed(&mut self, now: Instant) {
-        self.leases.renewal_failed(now + STORE_BACKOFF);
-        self.store_rest_ends = now + STORE_BACKOFF;
+        self.leases.renewal_failed(STORE_BACKOFF, now);
     }
 }
 

@@ -242,7 +242,7 @@ fn a_delivery_that_was_running_during_two_crashes_runs_alone() {
 fn a_delivery_that_crashed_alone_on_its_last_attempt_does_not_run_again() {
     let mut test = Harness::new(Config::default());
     assert_eq!(test.claim(vec![crashed_twice(0, 26), job(1)]), [1]);
-    assert_eq!(test.settle()[0].next, Next::Dead);
+    assert_eq!(test.settle()[0].next, Next::Reject);
     test.wait(SECOND);
     assert_eq!(test.capacity(), 7);
 }
@@ -268,12 +268,45 @@ fn a_handler_is_cancelled_when_its_lease_is_refused_or_runs_out() {
     let tickets = test.scheduler.start_renewal(test.now).unwrap();
     test.wait(2 * SECOND);
     let are_held = tickets.iter().map(|ticket| ticket.entry == 0).collect();
-    test.scheduler.renewed(are_held);
+    test.scheduler.renewed(are_held, test.now);
     assert_eq!(test.wait(Duration::ZERO), [(ticket(1), Cancel::LeaseLost)]);
 
     // The lease runs from when the renewal was asked for, not from its answer.
     assert_eq!(test.wait(27 * SECOND), []);
+    assert!(test.scheduler.start_renewal(test.now).is_some());
     assert_eq!(test.wait(SECOND), [(ticket(0), Cancel::LeaseLost)]);
+}
+
+#[test]
+fn a_lease_that_the_worker_never_asked_to_renew_is_lost_to_a_stall() {
+    let mut test = Harness::new(Config::default());
+    test.claim(jobs(0..1));
+    assert_eq!(test.wait(30 * SECOND), [(ticket(0), Cancel::Stalled)]);
+}
+
+#[test]
+fn a_result_whose_lease_ran_out_is_recorded_before_the_next_claim() {
+    let mut test = Harness::new(Config::default());
+    test.claim(jobs(0..1));
+    test.complete(0..1);
+    assert_eq!(test.wait(30 * SECOND), []);
+    assert_eq!(test.capacity(), 0);
+    test.settle();
+    assert_eq!(test.capacity(), 8);
+}
+
+#[test]
+fn a_lease_from_a_slow_claim_is_renewed_ahead_of_the_others() {
+    let mut test = Harness::new(Config::default());
+    test.claim(jobs(0..1));
+    test.scheduler.start_claim(7, 1, test.now);
+    test.wait(25 * SECOND);
+    test.scheduler.start_renewal(test.now).unwrap();
+    test.scheduler.renewed(vec![true], test.now);
+
+    test.scheduler.claimed(jobs(1..2), test.now);
+    let renewal = test.scheduler.start_renewal(test.now);
+    assert_eq!(renewal, Some(vec![ticket(0), ticket(1)]));
 }
 
 #[test]
