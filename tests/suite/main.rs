@@ -17,6 +17,7 @@ mod routes;
 mod secrets;
 mod senders;
 mod signatures;
+mod simulation;
 mod stacking;
 #[cfg(any(feature = "forward", feature = "postgres", feature = "redis"))]
 mod tls;
