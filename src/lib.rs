@@ -21,6 +21,7 @@
 //! |---|---|
 //! | `axum` | [`Delivery`] as an extractor; axum's own 2 MiB limit is lifted for verified bodies |
 //! | `sqlite`, `postgres`, `redis` | the [stores](store) of those names |
+//! | `sqlx-0_8`, `sqlx-0_9` | the PostgreSQL store on your sqlx pool, without tokio-postgres |
 //! | `forward` | a handler that forwards deliveries to a URL |
 //! | `recovery` | asking GitHub again for missed deliveries |
 //! | `guards` | a source-address allowlist and a rate limit |

@@ -95,7 +95,7 @@ impl StoreError {
     }
 
     /// Says what was being done, and keeps the kind and the source.
-    #[cfg(any(test, feature = "sqlite", feature = "postgres", feature = "redis"))]
+    #[allow(dead_code, reason = "only the optional stores use it")]
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         let context = match &self.context {
             Some(inner) => format!("{context}: {inner}"),

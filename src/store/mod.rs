@@ -9,7 +9,7 @@
 //! | [`MemoryStore`] | | yes | |
 //! | [`MemoryInbox`] | | | for tests |
 //! | `SqliteStore` | `sqlite` | yes | yes |
-//! | `PostgresStore` | `postgres` | yes | yes |
+//! | `PostgresStore` | `postgres`, `sqlx-0_8` or `sqlx-0_9` | yes | yes |
 //! | `RedisStore` | `redis` | yes | |
 //!
 //! Use [`Entry`], [`Filter`], [`State`] and [`Stats`] to inspect and manage an inbox. Most of the
@@ -23,12 +23,17 @@ mod filter;
 mod inbox;
 mod job;
 mod memory;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "sqlx-0_8", feature = "sqlx-0_9"))]
 mod postgres;
 mod receipts;
 #[cfg(feature = "redis")]
 mod redis;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(any(
+    feature = "sqlite",
+    feature = "postgres",
+    feature = "sqlx-0_8",
+    feature = "sqlx-0_9"
+))]
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -52,7 +57,11 @@ pub use self::inbox::{Admission, InboxStore, NewEntry};
 pub use self::job::{Job, JobRequest, Next, Settled, Settlement, Ticket, Topic};
 pub use self::memory::{MemoryInbox, MemoryStore};
 #[cfg(feature = "postgres")]
-pub use self::postgres::{PostgresPool, PostgresStore};
+pub use self::postgres::PostgresPool;
+#[cfg(any(feature = "postgres", feature = "sqlx-0_8", feature = "sqlx-0_9"))]
+pub use self::postgres::PostgresStore;
+#[cfg(any(feature = "sqlx-0_8", feature = "sqlx-0_9"))]
+pub use self::postgres::SqlxPool;
 pub use self::receipts::{Claim, Digest, Lease, Receipt, ReceiptStore, Terms};
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;

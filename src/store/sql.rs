@@ -1,6 +1,6 @@
 //! What the SQL stores share: the choice of migrations, and durations as 64-bit columns.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{StoreError, StoreErrorKind};
 
@@ -65,6 +65,10 @@ pub(super) fn not_migrated(found: i64) -> StoreError {
 
 pub(super) fn micros(duration: Duration) -> i64 {
     duration.as_micros().min(MAX_MICROS) as i64
+}
+
+pub(super) fn epoch_micros(time: SystemTime) -> i64 {
+    micros(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
 pub(super) fn from_micros(micros: i64) -> Duration {

@@ -169,7 +169,7 @@ async fn a_claim_takes_exactly_its_limit_under_stale_statistics() {
     let accept = async |number| inbox.accept(&push(number).delivery()).await.unwrap();
     accept(0).await;
     database
-        .execute("ALTER TABLE tower_webhook.queue SET (autovacuum_enabled = false); ANALYZE")
+        .execute("ALTER TABLE tower_webhook.jobs SET (autovacuum_enabled = false); ANALYZE")
         .await;
     join_all((1..300).map(accept)).await;
 
@@ -186,15 +186,16 @@ async fn a_claim_takes_exactly_its_limit_under_stale_statistics() {
 #[ignore = "needs servers; run scripts/test"]
 async fn a_claim_by_topic_does_not_read_the_backlog_under_stale_statistics() {
     const INDEX_LOOKUPS: &str = "
-        SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'queue_event_due'";
+        SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'jobs_event_due'";
     const INDEX_ROWS_READ: &str = "
-        SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE relname = 'queue'";
+        SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE relname = 'jobs'";
 
     // The deliveries are not due for a day, so there is nothing to claim.
     let fill = |deliveries: u32| {
         format!(
-            "INSERT INTO tower_webhook.queue (number, key, receiver, event, size, queued_at, due_at)
-             SELECT i, '', 'test', 'customer.subscription.updated', 1, now(),
+            "INSERT INTO tower_webhook.jobs
+                 (number, key, subscriber, event, size, queued_at, scheduled_at, due_at)
+             SELECT i, '', 1, 'customer.subscription.updated', 1, now(), now(),
                     now() + interval '1 day' + i * interval '1 ms'
              FROM generate_series(1, {deliveries}) i"
         )
@@ -205,10 +206,11 @@ async fn a_claim_by_topic_does_not_read_the_backlog_under_stale_statistics() {
     let database = Database::new().await;
     for statement in [
         &PostgresStore::MIGRATIONS.concat(),
-        "ALTER TABLE tower_webhook.queue SET (autovacuum_enabled = false)",
+        "INSERT INTO tower_webhook.subscribers (receiver) VALUES ('test')",
+        "ALTER TABLE tower_webhook.jobs SET (autovacuum_enabled = false)",
         &fill(30_000),
-        "DELETE FROM tower_webhook.queue",
-        "VACUUM ANALYZE tower_webhook.queue",
+        "DELETE FROM tower_webhook.jobs",
+        "VACUUM ANALYZE tower_webhook.jobs",
         &fill(35_000),
     ] {
         database.execute(statement).await;

@@ -2,68 +2,52 @@
 
 use std::sync::Arc;
 
-use tokio_postgres::types::Type;
-
-use super::batcher::column;
+use super::batcher::Statement;
 use super::database::Database;
-use super::rows::bytea;
+use super::driver::Param;
+use super::rows::{self, bytea};
 use super::wakeups::Wakeups;
 use crate::store::{Admission, NewEntry, StoreError};
 
-pub(super) async fn send(
-    database: Database,
-    wakeups: Arc<Wakeups>,
-    entries: Vec<NewEntry>,
-) -> Result<Vec<Admission>, StoreError> {
-    let keys = column(&entries, |new| bytea(&new.receipt.key));
-    let fingerprints = column(&entries, |new| new.receipt.fingerprint.as_ref().map(bytea));
-    let ordering_keys = column(&entries, |new| new.ordering_key.as_ref().map(bytea));
-    let receivers = column(&entries, |new| &new.receiver);
-    let ids = column(&entries, |new| &new.summary.id);
-    let events = column(&entries, |new| &new.summary.event);
-    let actions = column(&entries, |new| &new.summary.action);
-    let repositories = column(&entries, |new| &new.summary.repository);
-    let repository_ids = column(&entries, |new| {
-        new.summary.repository_id.map(u64::cast_signed)
-    });
-    let tenants = column(&entries, |new| &new.summary.tenant);
-    let secret_labels = column(&entries, |new| &new.summary.secret_label);
-    let sizes = column(&entries, |new| new.summary.size.cast_signed());
-    let payloads = column(&entries, |new| &new.payload[..]);
-    let has_room = column(&entries, |new| new.has_room);
+pub(super) struct Accepts {
+    pub(super) database: Arc<Database>,
+    pub(super) wakeups: Arc<Wakeups>,
+}
 
-    let verdicts: Vec<String> = database
-        .query_value(
-            "SELECT tower_webhook.accept(
-                 $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14
-             )",
-            &[
-                (&keys, Type::BYTEA_ARRAY),
-                (&fingerprints, Type::BYTEA_ARRAY),
-                (&ordering_keys, Type::BYTEA_ARRAY),
-                (&receivers, Type::TEXT_ARRAY),
-                (&ids, Type::TEXT_ARRAY),
-                (&events, Type::TEXT_ARRAY),
-                (&actions, Type::TEXT_ARRAY),
-                (&repositories, Type::TEXT_ARRAY),
-                (&repository_ids, Type::INT8_ARRAY),
-                (&tenants, Type::TEXT_ARRAY),
-                (&secret_labels, Type::TEXT_ARRAY),
-                (&sizes, Type::INT8_ARRAY),
-                (&payloads, Type::BYTEA_ARRAY),
-                (&has_room, Type::BOOL_ARRAY),
-            ],
-        )
-        .await?;
+impl Statement for Accepts {
+    type Item = NewEntry;
+    type Output = Admission;
 
-    let admissions = verdicts
-        .iter()
-        .map(|verdict| parse_verdict(verdict))
-        .collect::<Result<Vec<_>, _>>()?;
-    if admissions.contains(&Admission::Stored) || admissions.contains(&Admission::Known) {
-        wakeups.announce();
+    async fn send(&self, entries: &[NewEntry]) -> Result<Vec<Admission>, StoreError> {
+        let sql = "SELECT verdict FROM tower_webhook.accept(
+                       $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16
+                   )";
+        let params = vec![
+            Param::blobs(entries, |new| bytea(&new.receipt.key)),
+            Param::blobs(entries, |new| new.receipt.fingerprint.as_ref().map(bytea)),
+            Param::blobs(entries, |new| new.ordering_key.as_ref().map(bytea)),
+            Param::texts(entries, |new| new.receiver.as_str()),
+            Param::texts(entries, |new| new.summary.id.as_str()),
+            Param::texts(entries, |new| new.summary.event.as_str()),
+            Param::texts(entries, |new| new.summary.action.as_deref()),
+            Param::texts(entries, |new| new.summary.repository.as_deref()),
+            Param::ints(entries, |new| {
+                new.summary.repository_id.map(u64::cast_signed)
+            }),
+            Param::texts(entries, |new| new.summary.tenant.as_deref()),
+            Param::texts(entries, |new| new.summary.secret_label.as_str()),
+            Param::ints(entries, |new| new.summary.size.cast_signed()),
+            Param::blobs(entries, |new| &new.payload[..]),
+            Param::blobs(entries, |new| new.key_id.as_ref().map(|id| &id[..])),
+            Param::Bools(entries.iter().map(|new| new.has_room).collect()),
+        ];
+        let verdicts = self.database.call(sql, params).await?;
+        let admissions = rows::each(verdicts, |row| parse_verdict(row.text("verdict")?))?;
+        if admissions.contains(&Admission::Stored) || admissions.contains(&Admission::Known) {
+            self.wakeups.announce();
+        }
+        Ok(admissions)
     }
-    Ok(admissions)
 }
 
 fn parse_verdict(verdict: &str) -> Result<Admission, StoreError> {

@@ -12,26 +12,34 @@ const BATCHES_IN_FLIGHT: usize = 2;
 const MAX_BATCH_ITEMS: usize = 128;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
-pub(super) struct Batcher<Item, Output> {
-    queue: mpsc::UnboundedSender<Call<Item, Output>>,
+/// A statement that takes many items at once.
+pub(super) trait Statement: Send + Sync + 'static {
+    type Item: Send + Sync;
+    type Output: Send;
+
+    /// Returns one output for each item, in the same order.
+    fn send(
+        &self,
+        items: &[Self::Item],
+    ) -> impl Future<Output = Result<Vec<Self::Output>, StoreError>> + Send;
 }
 
-impl<Item: Send + 'static, Output: Send + 'static> Batcher<Item, Output> {
+pub(super) struct Batcher<S: Statement> {
+    queue: mpsc::UnboundedSender<Call<S>>,
+}
+
+impl<S: Statement> Batcher<S> {
     /// Spawns the tasks that send batches. They end when the last clone of the batcher is dropped.
-    ///
-    /// `send` must return one output for each item, in the same order.
-    pub(super) fn start<F>(send: impl Fn(Vec<Item>) -> F + Clone + Send + 'static) -> Self
-    where
-        F: Future<Output = Result<Vec<Output>, StoreError>> + Send,
-    {
+    pub(super) fn start(statement: S) -> Self {
         let (queue, calls) = mpsc::unbounded_channel();
         let calls = Arc::new(Mutex::new(calls));
+        let statement = Arc::new(statement);
         for _ in 0..BATCHES_IN_FLIGHT {
             let calls = calls.clone();
-            let send = send.clone();
+            let statement = statement.clone();
             tokio::spawn(async move {
                 while let Some(batch) = next_batch(&calls).await {
-                    reply_when_sent(send(batch.items), batch.replies).await;
+                    send_and_reply(&*statement, batch).await;
                 }
             });
         }
@@ -39,7 +47,7 @@ impl<Item: Send + 'static, Output: Send + 'static> Batcher<Item, Output> {
     }
 
     /// Sends `item` in the next batch. `bytes` is what it adds to the batch's size.
-    pub(super) async fn call(&self, item: Item, bytes: usize) -> Result<Output, StoreError> {
+    pub(super) async fn call(&self, item: S::Item, bytes: usize) -> Result<S::Output, StoreError> {
         let (reply, result) = oneshot::channel();
         let call = Call { item, bytes, reply };
         self.queue.send(call).map_err(|_| runtime_stopped())?;
@@ -47,7 +55,7 @@ impl<Item: Send + 'static, Output: Send + 'static> Batcher<Item, Output> {
     }
 }
 
-impl<Item, Output> Clone for Batcher<Item, Output> {
+impl<S: Statement> Clone for Batcher<S> {
     fn clone(&self) -> Self {
         Self {
             queue: self.queue.clone(),
@@ -55,32 +63,35 @@ impl<Item, Output> Clone for Batcher<Item, Output> {
     }
 }
 
-/// Collects one field of each item, to bind as an array parameter.
-pub(super) fn column<'a, Item, Field>(
-    items: &'a [Item],
-    field: impl Fn(&'a Item) -> Field,
-) -> Vec<Field> {
-    items.iter().map(field).collect()
-}
+type Reply<S> = oneshot::Sender<Result<<S as Statement>::Output, StoreError>>;
 
-type Reply<Output> = oneshot::Sender<Result<Output, StoreError>>;
-
-struct Call<Item, Output> {
-    item: Item,
+struct Call<S: Statement> {
+    item: S::Item,
     bytes: usize,
-    reply: Reply<Output>,
+    reply: Reply<S>,
 }
 
-struct Batch<Item, Output> {
-    items: Vec<Item>,
-    replies: Vec<Reply<Output>>,
+struct Batch<S: Statement> {
+    items: Vec<S::Item>,
+    replies: Vec<Reply<S>>,
+}
+
+impl<S: Statement> Batch<S> {
+    /// Removes and returns the second half.
+    fn split(&mut self) -> Self {
+        let half = self.items.len() / 2;
+        Self {
+            items: self.items.split_off(half),
+            replies: self.replies.split_off(half),
+        }
+    }
 }
 
 /// Waits for a call, and takes those that are queued behind it too. Returns `None` once the batcher
 /// is dropped.
-async fn next_batch<Item, Output>(
-    calls: &Mutex<mpsc::UnboundedReceiver<Call<Item, Output>>>,
-) -> Option<Batch<Item, Output>> {
+async fn next_batch<S: Statement>(
+    calls: &Mutex<mpsc::UnboundedReceiver<Call<S>>>,
+) -> Option<Batch<S>> {
     let mut calls = calls.lock().await;
     let mut items = Vec::new();
     let mut replies = Vec::new();
@@ -102,31 +113,36 @@ async fn next_batch<Item, Output>(
     Some(Batch { items, replies })
 }
 
-async fn reply_when_sent<Output>(
-    sending: impl Future<Output = Result<Vec<Output>, StoreError>>,
-    mut replies: Vec<Reply<Output>>,
-) {
-    let result = tokio::select! {
-        biased;
-        // Every caller has given up, and the connection may be hanging. Go on to the next batch.
-        () = all_closed(&mut replies) => return,
-        result = sending => result,
-    };
-    match result {
-        Ok(outputs) => {
-            for (reply, output) in replies.into_iter().zip(outputs) {
-                let _ = reply.send(Ok(output));
+async fn send_and_reply<S: Statement>(statement: &S, batch: Batch<S>) {
+    let mut unsent = vec![batch];
+    while let Some(mut batch) = unsent.pop() {
+        let result = tokio::select! {
+            biased;
+            // Every caller has given up, so nothing relies on this batch.
+            () = all_closed::<S>(&mut batch.replies) => continue,
+            result = statement.send(&batch.items) => result,
+        };
+        match result {
+            Ok(outputs) => {
+                for (reply, output) in batch.replies.into_iter().zip(outputs) {
+                    let _ = reply.send(Ok(output));
+                }
             }
-        }
-        Err(error) => {
-            for reply in replies {
-                let _ = reply.send(Err(error.clone()));
+            // The server has refused the statement, perhaps because of a single item.
+            Err(error) if !error.is_outage() && batch.items.len() > 1 => {
+                unsent.push(batch.split());
+                unsent.push(batch);
+            }
+            Err(error) => {
+                for reply in batch.replies {
+                    let _ = reply.send(Err(error.clone()));
+                }
             }
         }
     }
 }
 
-async fn all_closed<Output>(replies: &mut [Reply<Output>]) {
+async fn all_closed<S: Statement>(replies: &mut [Reply<S>]) {
     for reply in replies {
         reply.closed().await;
     }

@@ -1,192 +1,157 @@
-//! Runs single statements on any pool.
+//! Calls the store's SQL functions, each within a deadline.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
-use async_trait::async_trait;
-use futures_util::future::join3;
-use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
-use tokio_postgres::{Client, Row};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
 
-use super::migrate::migrate;
-use super::pool::PostgresPool;
-use crate::error::BoxError;
-use crate::store::StoreError;
+use super::checkout::Connections;
+use super::driver::{Param, Rows};
+use crate::store::{StoreError, StoreErrorKind, fresh_token, timed};
 
-/// How many times a statement is retried after a deadlock or a serialization failure.
-const CONFLICT_RETRIES: u32 = 3;
+/// The most calls, and so the most pooled connections, at once.
+pub(super) const MAX_CALLS: usize = 8;
 
-/// The schema's functions rely on each statement seeing what was committed before it started.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-const BEGIN_WITHOUT_SORTS: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_sort = off; SET LOCAL jit = off";
+/// The most reports at once, so that they cannot take all connections.
+const MAX_REPORTS: usize = 2;
 
-/// Parameters with their types. Given those, a statement needs no preparing, so it takes one round
-/// trip and leaves no state for PgBouncer to lose.
-pub(super) type Params<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
+const CHECKOUT_TIMEOUT: Duration = Duration::from_secs(20);
 
-#[derive(Clone)]
+/// How long a call may go without an answer at first. It leaves an accept the time to try again on
+/// another connection, and is longer than the functions' `lock_timeout`.
+const SHORTEST_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The patience doubles after a timeout, up to this many times, so that a slow server still works.
+const MAX_DOUBLINGS: u32 = 4;
+
+/// A call that sends much gets a second more for each of this many bytes.
+const BYTES_PER_SECOND: usize = 2 << 20;
+
+/// A report may read the whole history.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// The functions rely on each statement seeing what was committed before it started. The timeout
+/// frees their locks if this process freezes before its `COMMIT`.
+const BEGIN: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '2s'";
+
 pub(super) struct Database {
-    pool: Arc<dyn AnyPool>,
-    /// What opens a transaction around each statement, or `None` if the server's defaults will do.
+    pub(super) connections: Connections,
+    /// Whether it is known that no rows of an older format are left.
+    pub(super) is_migrated: AtomicBool,
+    /// What opens a transaction around each call, or `None` if the server's defaults will do.
     begin: Option<&'static str>,
+    calls: Semaphore,
+    reports: Semaphore,
+    doublings: AtomicU32,
 }
 
 impl Database {
-    /// Migrates the schema and checks the server's settings.
-    pub(super) async fn open<P: PostgresPool>(pool: P) -> Result<Self, StoreError> {
-        let connection = pool.get().await.map_err(StoreError::new)?;
-        let client = P::client(&connection);
-        migrate(client).await.map_err(StoreError::new)?;
-        if setting(client, "fsync").await? != "on" {
-            tracing::warn!(
-                "PostgreSQL runs with fsync off, so a power failure can lose acknowledged \
-                 deliveries"
-            );
-        }
-        let isolation = setting(client, "default_transaction_isolation").await?;
-        drop(connection);
-        Ok(Self {
-            pool: Arc::new(pool),
-            begin: (isolation != "read committed").then_some(BEGIN),
-        })
-    }
-
-    /// Returns a handle whose statements use an index instead of a sort wherever they can.
-    ///
-    /// A queue swings between empty and huge faster than its statistics follow. A planner that
-    /// believes the queue is empty would read and sort all of it. The schema's functions carry the
-    /// same settings, so only a statement that searches the queue by itself needs this.
-    pub(super) fn without_sorts(&self) -> Self {
+    pub(super) fn new(connections: Connections, is_read_committed: bool) -> Self {
         Self {
-            pool: self.pool.clone(),
-            begin: Some(BEGIN_WITHOUT_SORTS),
+            connections,
+            is_migrated: AtomicBool::new(false),
+            begin: (!is_read_committed).then_some(BEGIN),
+            calls: Semaphore::new(MAX_CALLS),
+            reports: Semaphore::new(MAX_REPORTS),
+            doublings: AtomicU32::new(0),
         }
     }
 
-    pub(super) async fn query(
+    /// Calls a function that is quick on a healthy server. `$1` is the call's number, and `params`
+    /// follow it.
+    pub(super) async fn call(
         &self,
-        sql: &str,
-        params: Params<'_>,
-    ) -> Result<Vec<Row>, StoreError> {
-        let mut retries = 0;
-        loop {
-            match self.pool.query(self.begin, sql, params).await {
-                // The server has undone the whole statement, so it is safe to send again.
-                Err(error) if retries < CONFLICT_RETRIES && is_conflict(&error) => retries += 1,
-                result => return result.map_err(StoreError::new),
+        sql: &'static str,
+        params: Vec<Param<'_>>,
+    ) -> Result<Rows, StoreError> {
+        let doublings = self.doublings.load(Relaxed);
+        let patience = SHORTEST_PATIENCE * 2_u32.pow(doublings);
+        let transfer = Duration::from_secs((size(&params) / BYTES_PER_SECOND) as u64);
+        let (result, took) = self.run(sql, params, patience + transfer).await?;
+
+        if took >= patience + transfer {
+            self.doublings
+                .store(MAX_DOUBLINGS.min(doublings + 1), Relaxed);
+        } else if doublings > 0 && result.is_ok() && took < patience / 4 {
+            self.doublings.store(doublings - 1, Relaxed);
+        }
+        result
+    }
+
+    /// Like [`call`](Self::call), for a function that may read many rows.
+    pub(super) async fn report(
+        &self,
+        sql: &'static str,
+        params: Vec<Param<'_>>,
+    ) -> Result<Rows, StoreError> {
+        let _turn = self.reports.acquire().await;
+        let (result, _took) = self.run(sql, params, REPORT_TIMEOUT).await?;
+        result
+    }
+
+    /// Returns the call's result and how long the server took, or an error if it was never sent.
+    async fn run(
+        &self,
+        sql: &'static str,
+        mut params: Vec<Param<'_>>,
+        limit: Duration,
+    ) -> Result<(Result<Rows, StoreError>, Duration), StoreError> {
+        let number = fresh_token()?;
+        params.insert(0, Param::int(number));
+        let checkout = async {
+            let turn = self.calls.acquire().await;
+            Ok((turn, self.connections.get().await?))
+        };
+        let (_turn, mut connection) = timed(CHECKOUT_TIMEOUT, checkout)
+            .await
+            .map_err(|error| error.context("cannot get a connection"))?;
+
+        let call = Unanswered {
+            connections: &self.connections,
+            number,
+        };
+        let started = Instant::now();
+        let result = match timeout(limit, connection.query(self.begin, sql, &params)).await {
+            Err(_elapsed) => Err(StoreError::timeout(limit)),
+            // The connection is broken, or after a failover it may lead to a standby for good.
+            Ok(Err(error)) if error.kind() == StoreErrorKind::Unavailable => Err(error),
+            Ok(answer) => {
+                call.answered();
+                connection.release();
+                answer
             }
-        }
-    }
-
-    /// Runs a statement that selects a single value.
-    pub(super) async fn query_value<T: FromSqlOwned>(
-        &self,
-        sql: &str,
-        params: Params<'_>,
-    ) -> Result<T, StoreError> {
-        let rows = self.query(sql, params).await?;
-        let Some(row) = rows.first() else {
-            return Err(StoreError::message("PostgreSQL returned no row"));
         };
-        row.try_get(0).map_err(StoreError::new)
-    }
-
-    /// Runs a statement and converts each row with `read`.
-    pub(super) async fn query_map<T>(
-        &self,
-        sql: &str,
-        params: Params<'_>,
-        read: impl Fn(&Row) -> Result<T, BoxError>,
-    ) -> Result<Vec<T>, StoreError> {
-        let rows = self.query(sql, params).await?;
-        rows.iter()
-            .map(|row| read(row).map_err(StoreError::new))
-            .collect()
+        Ok((result, started.elapsed()))
     }
 }
 
-async fn setting(client: &Client, name: &str) -> Result<String, StoreError> {
-    let row = client
-        .query_typed_one("SELECT current_setting($1)", &[(&name, Type::TEXT)])
-        .await
-        .map_err(StoreError::new)?;
-    row.try_get(0).map_err(StoreError::new)
+/// Marks a call as abandoned when it is dropped, which also covers a caller that stops waiting.
+struct Unanswered<'a> {
+    connections: &'a Connections,
+    number: i64,
 }
 
-fn is_conflict(error: &BoxError) -> bool {
-    let code = error.downcast_ref().and_then(tokio_postgres::Error::code);
-    code == Some(&SqlState::T_R_DEADLOCK_DETECTED)
-        || code == Some(&SqlState::T_R_SERIALIZATION_FAILURE)
-}
-
-/// A [`PostgresPool`] with its types erased.
-#[async_trait]
-trait AnyPool: Send + Sync {
-    async fn query(
-        &self,
-        begin: Option<&str>,
-        sql: &str,
-        params: Params<'_>,
-    ) -> Result<Vec<Row>, BoxError>;
-}
-
-#[async_trait]
-impl<P: PostgresPool> AnyPool for P {
-    async fn query(
-        &self,
-        begin: Option<&str>,
-        sql: &str,
-        params: Params<'_>,
-    ) -> Result<Vec<Row>, BoxError> {
-        let mut guard = DiscardOnDrop::<P>(None);
-        let client = P::client(guard.0.insert(self.get().await?));
-        let result = match begin {
-            Some(begin) => query_in_transaction(client, begin, sql, params).await,
-            None => client.query_typed(sql, params).await,
-        };
-        // After a failover, this connection may lead to a read-only server for good.
-        let code = result.as_ref().err().and_then(tokio_postgres::Error::code);
-        if code != Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
-            guard.return_to_pool();
-        }
-        Ok(result?)
+impl Unanswered<'_> {
+    fn answered(self) {
+        std::mem::forget(self);
     }
 }
 
-async fn query_in_transaction(
-    client: &Client,
-    begin: &str,
-    sql: &str,
-    params: Params<'_>,
-) -> Result<Vec<Row>, tokio_postgres::Error> {
-    // The first poll queues `BEGIN`, the statement and `COMMIT`. So they take one round trip, and
-    // dropping this future cannot leave the transaction open.
-    let (begun, rows, committed) = join3(
-        client.batch_execute(begin),
-        client.query_typed(sql, params),
-        client.batch_execute("COMMIT"),
-    )
-    .await;
-    begun?;
-    let rows = rows?;
-    committed?;
-    Ok(rows)
-}
-
-/// Discards a connection if its statement is cancelled, because the connection may be hanging.
-struct DiscardOnDrop<P: PostgresPool>(Option<P::Connection>);
-
-impl<P: PostgresPool> DiscardOnDrop<P> {
-    fn return_to_pool(mut self) {
-        self.0 = None;
-    }
-}
-
-impl<P: PostgresPool> Drop for DiscardOnDrop<P> {
+impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        if let Some(connection) = self.0.take() {
-            P::discard(connection);
+        self.connections.abandon(self.number);
+    }
+}
+
+/// The bytes in the parameters, leaving out those that are always short.
+fn size(params: &[Param<'_>]) -> usize {
+    let mut bytes = 0;
+    for param in params {
+        if let Param::Blobs(blobs) = param {
+            bytes += blobs.iter().flatten().map(|blob| blob.len()).sum::<usize>();
         }
     }
+    bytes
 }

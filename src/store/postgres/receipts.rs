@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio_postgres::types::Type;
 
+use super::driver::{Param, Row};
 use super::receipt_batch::ReceiptChange;
-use super::rows::bytea;
+use super::rows::{bytea, only};
 use super::store::PostgresStore;
 use crate::store::{
-    Claim, Digest, Lease, Receipt, ReceiptStore, State, StoreError, Terms, fresh_token,
+    Claim, Digest, Lease, Receipt, ReceiptStore, STORE_TIMEOUT, State, StoreError, Terms,
+    fresh_token, retry,
 };
 
 #[async_trait]
@@ -22,7 +23,8 @@ impl ReceiptStore for PostgresStore {
             lease: terms.lease,
             retention: terms.retention,
         };
-        self.receipt_changes.call(change, 0).await
+        // Every try has the same token, so a claim whose answer was lost is granted again.
+        retry(STORE_TIMEOUT, || self.receipt_changes.call(change, 0)).await
     }
 
     async fn renew(&self, lease: Lease, terms: Terms) -> Result<bool, StoreError> {
@@ -41,16 +43,21 @@ impl ReceiptStore for PostgresStore {
     }
 
     async fn is_completed(&self, key: Digest) -> Result<bool, StoreError> {
-        self.database
-            .query_value(
-                "SELECT tower_webhook.suppression($1, NULL) IS NOT NULL",
-                &[(&bytea(&key), Type::BYTEA)],
-            )
-            .await
+        self.look_up(key).await?.flag("is_finished")
     }
 }
 
 impl PostgresStore {
+    /// Returns a row with the columns `is_finished` and `is_in_inbox`.
+    pub(super) async fn look_up(&self, key: Digest) -> Result<Box<dyn Row>, StoreError> {
+        let sql = "SELECT * FROM tower_webhook.look_up($1, $2)";
+        only(
+            self.database
+                .call(sql, vec![Param::Bytes(bytea(&key))])
+                .await?,
+        )
+    }
+
     /// Returns whether the lease's token was valid.
     async fn update(
         &self,

@@ -1,80 +1,117 @@
-//! Conversions between the store's types and PostgreSQL's rows.
+//! Reads the store's types from PostgreSQL's rows.
 
-use tokio_postgres::Row;
+use std::time::UNIX_EPOCH;
 
-use crate::error::BoxError;
+use bytes::Bytes;
+
+use super::driver::{Row, Rows};
 use crate::store::sql::from_micros;
-use crate::store::{Digest, Entry, Job, State, Stats, Summary, Ticket};
+use crate::store::{Digest, Entry, Job, State, Stats, StoreError, Summary, Ticket};
 
 /// Reads a row of `tower_webhook.claim`.
-pub(super) fn job(row: &Row, token: i64) -> Result<Job, BoxError> {
+pub(super) fn job(row: &dyn Row, token: i64) -> Result<Job, StoreError> {
     Ok(Job {
-        ticket: Ticket::new(row.try_get("entry")?, token),
-        key: get_digest(row, "receipt_key")?,
-        attempt: get_u32(row, "attempt")?,
-        crashes: get_u32(row, "crash_count")?,
-        is_completed: row.try_get("is_completed")?,
-        size: get_u64(row, "body_size")?,
-        payload: Some(row.try_get::<_, Vec<u8>>("record")?.into()),
+        ticket: Ticket::new(row.int("entry")?, token),
+        key: row.digest("receipt_key")?,
+        attempt: row.count("attempt")?,
+        crashes: row.count("crash_count")?,
+        is_completed: row.flag("is_completed")?,
+        size: row.int("body_size")?.cast_unsigned(),
+        payload: row.optional_bytes("record")?.map(Bytes::copy_from_slice),
     })
 }
 
-/// Reads a row of `list.sql`.
-pub(super) fn entry(row: &Row) -> Result<Entry, BoxError> {
-    let repository_id: Option<i64> = row.try_get("repository_id")?;
+/// Reads a row of `tower_webhook.list`.
+pub(super) fn entry(row: &dyn Row) -> Result<Entry, StoreError> {
+    let owned = |column| Ok::<_, StoreError>(row.optional_text(column)?.map(str::to_owned));
+    let time = |micros| UNIX_EPOCH + from_micros(micros);
     Ok(Entry {
-        number: row.try_get("number")?,
-        key: get_digest(row, "key")?,
+        number: row.int("number")?,
+        key: row.digest("key")?,
         summary: Summary {
-            id: row.try_get("id")?,
-            event: row.try_get("event")?,
-            action: row.try_get("action")?,
-            repository: row.try_get("repository")?,
-            repository_id: repository_id.map(i64::cast_unsigned),
-            tenant: row.try_get("tenant")?,
-            secret_label: row.try_get("secret_label")?,
-            size: get_u64(row, "size")?,
+            id: row.text("id")?.to_owned(),
+            event: row.text("event")?.to_owned(),
+            action: owned("action")?,
+            repository: owned("repository")?,
+            repository_id: row.optional_int("repository_id")?.map(i64::cast_unsigned),
+            tenant: owned("tenant")?,
+            secret_label: row.text("secret_label")?.to_owned(),
+            size: row.int("size")?.cast_unsigned(),
         },
-        state: get_state(row, "state")?,
-        attempts: get_u32(row, "attempts")?,
-        received_at: row.try_get("received_at")?,
-        due_at: row.try_get("due_at")?,
-        error: row.try_get("error")?,
+        state: row.state("state")?,
+        attempts: row.count("attempts")?,
+        received_at: time(row.int("received_at")?),
+        due_at: row.optional_int("due_at")?.map(time),
+        error: owned("error")?,
     })
 }
 
-/// Adds up the rows of `stats.sql`.
-pub(super) fn stats(rows: &[Row]) -> Result<Stats, BoxError> {
+/// Adds up the rows of `tower_webhook.stats`.
+pub(super) fn stats(rows: Rows) -> Result<Stats, StoreError> {
     let mut stats = Stats::default();
     for row in rows {
         stats.add(
-            get_state(row, "state")?,
-            get_u64(row, "entries")?,
-            get_u64(row, "bytes")?,
-            from_micros(row.try_get("oldest_micros")?),
+            row.state("state")?,
+            row.int("entries")?.cast_unsigned(),
+            row.int("bytes")?.cast_unsigned(),
+            from_micros(row.int("oldest")?),
         );
     }
     Ok(stats)
 }
 
+/// Converts each row with `read`.
+pub(super) fn each<T>(
+    rows: Rows,
+    read: impl Fn(&dyn Row) -> Result<T, StoreError>,
+) -> Result<Vec<T>, StoreError> {
+    rows.iter().map(|row| read(&**row)).collect()
+}
+
+/// Returns the row of a statement that selects exactly one.
+pub(super) fn only(mut rows: Rows) -> Result<Box<dyn Row>, StoreError> {
+    rows.pop()
+        .ok_or_else(|| StoreError::message("PostgreSQL returned no row"))
+}
+
+/// Readers for columns that are never NULL.
+impl dyn Row + '_ {
+    pub(super) fn flag(&self, column: &str) -> Result<bool, StoreError> {
+        required(self.optional_flag(column)?, column)
+    }
+
+    pub(super) fn int(&self, column: &str) -> Result<i64, StoreError> {
+        required(self.optional_int(column)?, column)
+    }
+
+    pub(super) fn text(&self, column: &str) -> Result<&str, StoreError> {
+        required(self.optional_text(column)?, column)
+    }
+
+    pub(super) fn bytes(&self, column: &str) -> Result<&[u8], StoreError> {
+        required(self.optional_bytes(column)?, column)
+    }
+
+    pub(super) fn count(&self, column: &str) -> Result<u32, StoreError> {
+        self.int(column)?.try_into().map_err(StoreError::new)
+    }
+
+    pub(super) fn digest(&self, column: &str) -> Result<Digest, StoreError> {
+        self.bytes(column)?
+            .try_into()
+            .map(Digest)
+            .map_err(StoreError::new)
+    }
+
+    pub(super) fn state(&self, column: &str) -> Result<State, StoreError> {
+        self.text(column)?.parse().map_err(StoreError::new)
+    }
+}
+
+fn required<T>(value: Option<T>, column: &str) -> Result<T, StoreError> {
+    value.ok_or_else(|| StoreError::message(format!("PostgreSQL returned NULL as `{column}`")))
+}
+
 pub(super) fn bytea(digest: &Digest) -> &[u8] {
     &digest.0
-}
-
-pub(super) fn get_digest(row: &Row, column: &str) -> Result<Digest, BoxError> {
-    let bytes: &[u8] = row.try_get(column)?;
-    Ok(Digest(bytes.try_into()?))
-}
-
-pub(super) fn get_u32(row: &Row, column: &str) -> Result<u32, BoxError> {
-    Ok(row.try_get::<_, i32>(column)?.try_into()?)
-}
-
-/// Reads a `u64` that was stored with [`u64::cast_signed`].
-fn get_u64(row: &Row, column: &str) -> Result<u64, BoxError> {
-    Ok(row.try_get::<_, i64>(column)?.cast_unsigned())
-}
-
-fn get_state(row: &Row, column: &str) -> Result<State, BoxError> {
-    Ok(row.try_get::<_, &str>(column)?.parse()?)
 }

@@ -2,40 +2,41 @@
 //!
 //! Workers poll as well, so a lost notification only costs time.
 
-use std::future::poll_fn;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
-use tokio_postgres::AsyncMessage;
+use tokio::time::{sleep, timeout};
 
 use super::database::Database;
-use super::target::Target;
-use crate::error::{BoxError, one_line};
-use crate::store::{STORE_TIMEOUT, timed};
+use super::driver::{Driver, from_direct_session};
+use crate::store::{STORE_TIMEOUT, StoreError, timed};
 
 const PAUSE_BETWEEN_NOTIFICATIONS: Duration = Duration::from_millis(10);
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
+
+/// After this long without a notification, the listener checks that its server still answers.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Wakeups {
     /// Wakes this process's workers.
     local: watch::Sender<()>,
     /// Asks for a NOTIFY. It holds one request at most, so a burst of deliveries causes few.
     notify_requests: mpsc::Sender<()>,
-    listen_target: Option<Target>,
+    database: Arc<Database>,
     /// Started by the first subscriber, since only a process with a worker needs the connection.
     listener: OnceLock<JoinHandle<()>>,
 }
 
 impl Wakeups {
-    pub(super) fn start(database: Database, listen_target: Option<Target>) -> Arc<Self> {
+    pub(super) fn start(database: Arc<Database>) -> Arc<Self> {
         let (notify_requests, requests) = mpsc::channel(1);
-        tokio::spawn(notify_on_request(database, requests));
+        tokio::spawn(notify_on_request(database.clone(), requests));
         Arc::new(Self {
             local: watch::Sender::new(()),
             notify_requests,
-            listen_target,
+            database,
             listener: OnceLock::new(),
         })
     }
@@ -47,10 +48,9 @@ impl Wakeups {
     }
 
     pub(super) fn subscribe(&self) -> watch::Receiver<()> {
-        if let Some(target) = &self.listen_target {
-            self.listener
-                .get_or_init(|| tokio::spawn(keep_listening(target.clone(), self.local.clone())));
-        }
+        self.listener.get_or_init(|| {
+            tokio::spawn(keep_listening(self.database.clone(), self.local.clone()))
+        });
         self.local.subscribe()
     }
 }
@@ -65,37 +65,42 @@ impl Drop for Wakeups {
 
 /// NOTIFY takes a lock that lets only one commit through at a time, so it runs here rather than in
 /// the transaction that stores a delivery.
-async fn notify_on_request(database: Database, mut requests: mpsc::Receiver<()>) {
+async fn notify_on_request(database: Arc<Database>, mut requests: mpsc::Receiver<()>) {
     while requests.recv().await.is_some() {
-        let _ = timed(STORE_TIMEOUT, database.query("NOTIFY tower_webhook", &[])).await;
-        tokio::time::sleep(PAUSE_BETWEEN_NOTIFICATIONS).await;
+        let _ = database
+            .call("SELECT tower_webhook.announce($1)", Vec::new())
+            .await;
+        sleep(PAUSE_BETWEEN_NOTIFICATIONS).await;
     }
 }
 
-async fn keep_listening(target: Target, local: watch::Sender<()>) {
-    loop {
-        if let Err(error) = listen(&target, &local).await {
-            tracing::debug!(
-                error = one_line(&*error),
-                "cannot listen for new deliveries; workers will find them by polling"
-            );
-        }
-        tokio::time::sleep(RECONNECT_DELAY).await;
+async fn keep_listening(database: Arc<Database>, local: watch::Sender<()>) {
+    while let Err(error) = listen(&*database.connections.driver, &local).await {
+        tracing::debug!(
+            error = error.to_string(),
+            "cannot listen for new deliveries; workers will find them by polling"
+        );
+        sleep(RECONNECT_DELAY).await;
     }
 }
 
-/// Passes notifications on to `local` until the connection ends.
-async fn listen(target: &Target, local: &watch::Sender<()>) -> Result<(), BoxError> {
-    let (client, mut connection) = target.connect().await?;
-    let relay = async {
-        while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
-            if let AsyncMessage::Notification(_) = message? {
-                local.send_replace(());
-            }
-        }
-        Ok(())
+/// Passes notifications on to `local` until the connection fails. Returns `Ok` if listening is not
+/// possible at all.
+async fn listen(driver: &dyn Driver, local: &watch::Sender<()>) -> Result<(), StoreError> {
+    let Some(mut listener) = timed(STORE_TIMEOUT, driver.listener()).await? else {
+        return Ok(());
     };
-    // The statement makes progress only while the connection is polled.
-    tokio::try_join!(client.batch_execute("LISTEN tower_webhook"), relay)?;
-    Ok(())
+    // Behind a pooler, LISTEN would stick to a session that other clients go on to use.
+    let is_direct = listener.run(concat!("SELECT name ", from_direct_session!()));
+    if !timed(STORE_TIMEOUT, is_direct).await? {
+        return Ok(());
+    }
+    loop {
+        // Repeating this changes nothing, so it also serves as the check.
+        timed(STORE_TIMEOUT, listener.run("LISTEN tower_webhook")).await?;
+        while let Ok(notified) = timeout(LONGEST_SILENCE, listener.notified()).await {
+            notified?;
+            local.send_replace(());
+        }
+    }
 }
