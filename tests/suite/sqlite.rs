@@ -104,7 +104,7 @@ async fn eight_openers_migrate_one_file_at_once() {
     let dir = scratch();
     let stores = join_all((0..8).map(|_| open(dir.path()))).await;
     let versions: i64 = select(&stores[0], "SELECT count(*) FROM webhook_schema").await;
-    assert_eq!(versions, 1);
+    assert_eq!(versions, 2);
 }
 
 fn insert_effect(db: &Connection) -> Result<(), BoxError> {

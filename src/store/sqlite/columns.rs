@@ -8,9 +8,9 @@ use rusqlite::Row;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 
 use crate::store::State;
-use crate::store::sql::{from_micros, micros};
+use crate::store::sql::from_micros;
 
-/// The `line` column: a hash of the ordering key.
+/// A hash of the ordering key.
 pub(super) type OrderingKey = [u8; 16];
 
 pub(super) fn get_state(row: &Row<'_>, column: &str) -> rusqlite::Result<State> {
@@ -18,13 +18,14 @@ pub(super) fn get_state(row: &Row<'_>, column: &str) -> rusqlite::Result<State> 
     Ok(state)
 }
 
+pub(super) fn get_optional_state(row: &Row<'_>, column: &str) -> rusqlite::Result<Option<State>> {
+    let stored: Option<StoredState> = row.get(column)?;
+    Ok(stored.map(|StoredState(state)| state))
+}
+
 /// Reads a `u64` that was stored with [`u64::cast_signed`].
 pub(super) fn get_u64(row: &Row<'_>, column: &str) -> rusqlite::Result<u64> {
     row.get(column).map(i64::cast_unsigned)
-}
-
-pub(super) fn epoch_micros(time: SystemTime) -> i64 {
-    micros(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
 pub(super) fn from_epoch_micros(micros: i64) -> SystemTime {

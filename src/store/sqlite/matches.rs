@@ -2,7 +2,9 @@
 
 use rusqlite::named_params;
 
-use super::columns::get_state;
+use super::columns::get_optional_state;
+use super::error::Result;
+use super::migration;
 use super::transaction::Transaction;
 use crate::store::{Receipt, State};
 
@@ -18,16 +20,17 @@ pub(super) struct Match {
     pub(super) state: State,
     /// Whether it is processing under a lease that has not expired.
     pub(super) is_running: bool,
+    pub(super) lease_ends: Option<i64>,
+    pub(super) token: Option<i64>,
     table: Table,
     is_by_key: bool,
 }
 
+/// The two tables of receipts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Table {
-    /// The inline receipts.
-    Receipts,
-    /// The inbox.
-    Deliveries,
+    Inline,
+    Inbox,
 }
 
 /// Returns the best match: a finished one before an unfinished one, then the key's before the
@@ -35,11 +38,8 @@ pub(super) enum Table {
 ///
 /// A finished receipt matches in either table, so a delivery stays completed when an application
 /// moves from inline handling to an inbox, or back. An unfinished one matches only in `own_table`.
-pub(super) fn find(
-    tx: Transaction<'_>,
-    receipt: Receipt,
-    own_table: Table,
-) -> rusqlite::Result<Matched> {
+pub(super) fn find(tx: &Transaction<'_>, receipt: Receipt, own_table: Table) -> Result<Matched> {
+    migration::move_matches(tx, receipt)?;
     let matches = tx.query_all(
         include_str!("sql/matches.sql"),
         named_params! {
@@ -47,17 +47,20 @@ pub(super) fn find(
             ":fingerprint": receipt.fingerprint.map(|digest| digest.0),
         },
         |row| {
-            let state = get_state(row, "state")?;
+            // A discarded delivery has no job either, and matches like a completed one.
+            let state = get_optional_state(row, "state")?.unwrap_or(State::Completed);
             let lease_ends: Option<i64> = row.get("lease_ends")?;
             let table = if row.get("is_in_inbox")? {
-                Table::Deliveries
+                Table::Inbox
             } else {
-                Table::Receipts
+                Table::Inline
             };
             Ok(Match {
                 number: row.get("number")?,
                 state,
                 is_running: state == State::Processing && lease_ends > Some(tx.now),
+                lease_ends,
+                token: row.get("token")?,
                 table,
                 is_by_key: row.get("is_by_key")?,
             })

@@ -2,101 +2,115 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use rusqlite::{OptionalExtension, Row, named_params};
+use rusqlite::{Row, named_params};
 
-use super::columns::{epoch_micros, from_epoch_micros, get_state, get_u64};
+use super::columns::{from_epoch_micros, get_state, get_u64};
+use super::error::Result;
+use super::queue;
 use super::transaction::Transaction;
-use crate::store::sql::from_micros;
+use crate::store::sql::{epoch_micros, from_micros};
 use crate::store::{Digest, Entry, Filter, State, Stats, Summary};
 
-pub(super) fn receivers(tx: Transaction<'_>) -> rusqlite::Result<Vec<String>> {
-    // One index lookup for each name. DISTINCT would read the whole index.
+pub(super) fn receivers(tx: &Transaction<'_>) -> Result<Vec<String>> {
     tx.query_all(
-        "WITH RECURSIVE names (name) AS (
-             SELECT min(receiver) FROM webhook_deliveries
-             UNION ALL
-             SELECT (SELECT min(receiver) FROM webhook_deliveries WHERE receiver > name)
-             FROM names WHERE name IS NOT NULL
-         )
-         SELECT name FROM names WHERE name IS NOT NULL",
+        "SELECT DISTINCT receiver FROM webhook_subscribers ORDER BY receiver",
         [],
         |row| row.get(0),
     )
 }
 
-pub(super) fn stats(
-    tx: Transaction<'_>,
-    receiver: &str,
-    with_finished: bool,
-) -> rusqlite::Result<Stats> {
-    let mut stats = tx.query_row(
-        include_str!("sql/stats_queue.sql"),
-        named_params! { ":receiver": receiver },
-        |row| queue_stats(row, tx.now),
+pub(super) fn backlog(tx: &Transaction<'_>, receiver: &str) -> Result<Stats> {
+    tx.query_row(
+        include_str!("sql/backlog.sql"),
+        named_params! { ":subscriber": queue::subscriber(tx, receiver)? },
+        |row| backlog_stats(row, tx.now),
+    )
+}
+
+pub(super) fn stats(tx: &Transaction<'_>, receiver: &str) -> Result<Stats> {
+    let mut stats = backlog(tx, receiver)?;
+    // The plus sign rules out the index, since one pass over the table is faster.
+    tx.query_row(
+        "SELECT count(*) FILTER (WHERE state = 'completed') AS completed,
+                count(*) FILTER (WHERE state = 'discarded') AS discarded
+         FROM webhook_outcomes WHERE +subscriber = ?",
+        [queue::subscriber(tx, receiver)?],
+        |row| add_counts(&mut stats, row, [State::Completed, State::Discarded]),
     )?;
-    if with_finished {
-        tx.query_row(
-            "SELECT count(*) FILTER (WHERE state = 'completed') AS completed,
-                    count(*) FILTER (WHERE state = 'discarded') AS discarded
-             FROM webhook_deliveries NOT INDEXED WHERE receiver = :receiver",
-            named_params! { ":receiver": receiver },
-            |row| add_counts(&mut stats, row, [State::Completed, State::Discarded]),
-        )?;
-    }
     Ok(stats)
 }
 
-pub(super) fn list(
-    tx: Transaction<'_>,
-    receiver: &str,
-    filter: &Filter,
-) -> rusqlite::Result<Vec<Entry>> {
-    let query = match filter.state {
-        // Few entries in a long history are in these states. CROSS JOIN makes SQLite start from the
-        // queue.
-        Some(State::Dead | State::Failed | State::Processing) => format!(
-            include_str!("sql/list.sql"),
-            join = "webhook_queue q CROSS JOIN webhook_deliveries d",
-            state = "q.state"
-        ),
-        _ => format!(
-            include_str!("sql/list.sql"),
-            join = "webhook_deliveries d LEFT JOIN webhook_queue q",
-            state = "coalesce(q.state, d.state)"
-        ),
+pub(super) fn list(tx: &Transaction<'_>, receiver: &str, filter: &Filter) -> Result<Vec<Entry>> {
+    let Some(subscriber) = queue::subscriber(tx, receiver)? else {
+        return Ok(Vec::new());
     };
     let (after_time, after_number) = filter.after.unzip();
     let ids = filter.ids.as_deref().map(serde_json::Value::from);
-    tx.query_all(
-        &query,
-        named_params! {
-            ":receiver": receiver,
-            ":after_time": after_time.map_or(0, epoch_micros),
-            ":after_number": after_number.unwrap_or(0),
-            ":until": filter.until.map_or(i64::MAX, epoch_micros),
-            ":event": filter.event,
-            ":repository": filter.repository,
-            ":repository_id": filter.repository_id().map(u64::cast_signed),
-            ":secret_label": filter.secret_label,
-            ":ids": ids.map(|json| json.to_string()),
-            ":state": filter.state.map(State::name),
-            ":limit": filter.limit,
-        },
-        entry,
-    )
+    let params = named_params! {
+        ":receiver": receiver,
+        ":subscriber": subscriber,
+        ":after_time": after_time.map_or(-1, epoch_micros),
+        ":after_number": after_number.unwrap_or(0),
+        ":until": filter.until.map_or(i64::MAX, epoch_micros),
+        ":event": filter.event,
+        ":repository": filter.repository,
+        ":repository_id": filter.repository_id().map(u64::cast_signed),
+        ":secret_label": filter.secret_label,
+        ":ids": ids.map(|json| json.to_string()),
+        ":state": filter.state.map(State::name),
+    };
+
+    let mut entries = Vec::new();
+    for query in list_queries(filter.state) {
+        let wanted = filter.limit - entries.len() as u32;
+        entries.extend(tx.query_up_to(wanted, &query, params, entry)?);
+    }
+    Ok(entries)
 }
 
-pub(super) fn payload(tx: Transaction<'_>, number: i64) -> rusqlite::Result<Option<Bytes>> {
-    tx.query_row(
-        "SELECT payload FROM webhook_payloads WHERE number = ?",
-        [number],
-        |row| row.get::<_, Vec<u8>>(0).map(Bytes::from),
-    )
-    .optional()
+/// Returns the query for the entries that have the cursor's time, and the one for later entries.
+///
+/// A single query could not seek to the cursor's number, so each page would read all the entries
+/// that share its time.
+fn list_queries(state: Option<State>) -> [String; 2] {
+    // Few entries in a long history are in these states, so those lists start from the jobs.
+    let index = match state {
+        Some(State::Dead) => Some(("webhook_jobs_dead", "j.state = 'dead'")),
+        Some(State::Failed) => Some(("webhook_jobs_failed", "j.state = 'failed'")),
+        Some(State::Processing) => Some(("webhook_jobs_running", "j.token IS NOT NULL")),
+        _ => None,
+    };
+    let first = if index.is_some() { "j" } else { "h" };
+    let source = match index {
+        Some((index, condition)) => format!(
+            "webhook_jobs j INDEXED BY {index} CROSS JOIN webhook_history h
+             ON h.number = j.number AND j.subscriber = :subscriber AND {condition}"
+        ),
+        None => "webhook_history h INDEXED BY webhook_history_time
+                 LEFT JOIN webhook_jobs j ON j.number = h.number AND j.subscriber = :subscriber"
+            .to_owned(),
+    };
+
+    let same_time = format!(
+        "{first}.received_at = :after_time AND {first}.number > :after_number
+         AND :after_time < :until"
+    );
+    // Both queries take the same parameters, so this one has to mention the number too.
+    let later = format!(
+        "{first}.received_at > :after_time AND {first}.received_at < :until
+         AND :after_number IS NOT NULL"
+    );
+    [same_time, later].map(|start| {
+        format!(
+            include_str!("sql/list.sql"),
+            source = source,
+            first = first,
+            start = start
+        )
+    })
 }
 
-fn queue_stats(row: &Row<'_>, now: i64) -> rusqlite::Result<Stats> {
+fn backlog_stats(row: &Row<'_>, now: i64) -> rusqlite::Result<Stats> {
     let mut stats = Stats::default();
     let age = from_micros(now - row.get::<_, i64>("oldest_queued_at")?);
     // The query gives one size for all pending states, so only the first that has entries adds it.

@@ -1,221 +1,197 @@
 //! The thread that does all the writing. Writes that queue up during one commit share the next.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::mpsc;
-use std::{iter, slice, thread};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
 
-use rusqlite::Connection;
+use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
 
+use super::batch::{self, Write};
+use super::database::Database;
+use super::error::Result;
+use super::session::Mode;
 use super::transaction::Transaction;
-use super::{file, store_error};
 use crate::error::BoxError;
-use crate::store::{StoreError, StoreErrorKind};
+use crate::store::{StoreError, timed};
 
 const MAX_BATCH: usize = 512;
 
-/// A handle on the thread. The thread ends when the last handle is dropped.
+/// How long a caller waits for the thread, which an application's closure can hold up.
+const DEADLINE: Duration = Duration::from_secs(30);
+
+/// How long the application's transactions may follow each other before the next batch has a turn.
+const APPLICATION_TURN: Duration = Duration::from_millis(20);
+
+const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// How long dropping the last handle waits for the thread to close the database.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A handle on the thread. Dropping the last one closes the database.
 #[derive(Clone)]
 pub(super) struct Writer {
-    queue: mpsc::Sender<Box<dyn Write>>,
+    // This must be dropped first, because the thread ends only when its queue closes.
+    queue: mpsc::Sender<Request>,
+    _exit: Arc<WaitForExit>,
 }
 
-/// Whether a write may share its transaction with others.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Isolation {
-    Batched,
-    /// For the application's statements, whose failure must not undo other writes.
-    Isolated,
+enum Request {
+    Batched(Box<dyn Write>),
+    /// A transaction with the application's statements, which can run only once.
+    Isolated(Isolated),
 }
+
+type Isolated = Box<dyn FnOnce(&mut Database) + Send>;
 
 impl Writer {
     /// Starts the thread, and waits until it has opened the file.
-    pub(super) async fn start(path: PathBuf) -> Result<Self, StoreError> {
-        let (queue, writes) = mpsc::channel();
+    pub(super) async fn start(path: PathBuf, mode: Mode) -> Result<Self> {
+        let (queue, requests) = mpsc::channel();
         let (report_opened, opened) = oneshot::channel();
-        thread::Builder::new()
+        let (is_running, exited) = mpsc::channel();
+        let thread = thread::Builder::new()
             .name("webhook-sqlite".to_owned())
-            .spawn(move || match Database::open(path) {
-                Ok(database) => {
-                    let _ = report_opened.send(Ok(()));
-                    database.serve(&writes);
+            .spawn(move || {
+                let _is_running = is_running;
+                match Database::open(path, mode) {
+                    Ok(database) => {
+                        let _ = report_opened.send(Ok(()));
+                        serve(database, &requests);
+                    }
+                    Err(error) => {
+                        let _ = report_opened.send(Err(error));
+                    }
                 }
-                Err(error) => {
-                    let _ = report_opened.send(Err(error));
-                }
-            })
-            .map_err(StoreError::new)?;
+            })?;
         opened.await.map_err(|_| stopped())??;
-        Ok(Self { queue })
+
+        let exit = WaitForExit {
+            thread: thread.thread().id(),
+            exited: Mutex::new(exited),
+        };
+        Ok(Self {
+            queue,
+            _exit: Arc::new(exit),
+        })
     }
 
-    /// Runs `operation` in a transaction, and returns once that is on disk.
+    /// Runs `operation` in a transaction that others may share, and returns once that is on disk.
     ///
-    /// An error that does not come from `operation` is a [`StoreError`].
+    /// `operation` runs again if the transaction is rolled back because of another.
     pub(super) async fn write<T: Send + 'static>(
         &self,
-        isolation: Isolation,
-        operation: impl FnOnce(Transaction<'_>) -> Result<T, BoxError> + Send + 'static,
-    ) -> Result<T, BoxError> {
+        operation: impl Fn(&Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (write, result) = batch::write(operation);
+        self.send(Request::Batched(write))?;
+        timed(DEADLINE, result.map_err(|_| stopped())).await?
+    }
+
+    /// Runs `operation` in a transaction of its own, and returns once that is on disk.
+    ///
+    /// An error that does not come from `operation` is a [`StoreError`].
+    pub(super) async fn write_isolated<T, F>(&self, operation: F) -> Result<T, BoxError>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Transaction<'_>) -> Result<T, BoxError> + Send + 'static,
+    {
+        let (report_started, started) = oneshot::channel();
         let (reply, result) = oneshot::channel();
-        let write = QueuedWrite {
-            isolation,
-            operation: Some(operation),
-            output: None,
-            reply,
-        };
-        self.queue.send(Box::new(write)).map_err(|_| stopped())?;
+        let is_waiting = Arc::new(());
+        let caller = Arc::downgrade(&is_waiting);
+        self.send(Request::Isolated(Box::new(move |database| {
+            if report_started.send(()).is_ok() {
+                let _ = reply.send(commit_isolated(database, caller, operation));
+            }
+        })))?;
+        // How long its own statements may take is up to the application.
+        timed(DEADLINE, started.map_err(|_| stopped())).await?;
         result.await.map_err(|_| stopped())?
     }
+
+    fn send(&self, request: Request) -> Result<(), StoreError> {
+        self.queue.send(request).map_err(|_| stopped())
+    }
+}
+
+fn serve(mut database: Database, requests: &mpsc::Receiver<Request>) {
+    let mut isolated: VecDeque<Isolated> = VecDeque::new();
+    let mut maintained_at = Instant::now();
+    loop {
+        let timeout = if isolated.is_empty() {
+            MAINTENANCE_INTERVAL
+        } else {
+            Duration::ZERO
+        };
+        let first = match requests.recv_timeout(timeout) {
+            Ok(request) => Some(request),
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => return database.close(),
+        };
+
+        let mut writes = Vec::new();
+        for request in first.into_iter().chain(requests.try_iter()).take(MAX_BATCH) {
+            match request {
+                Request::Batched(write) => writes.push(write),
+                Request::Isolated(transaction) => isolated.push_back(transaction),
+            }
+        }
+        batch::commit(&mut database, writes);
+
+        let turn_ends = Instant::now() + APPLICATION_TURN;
+        while let Some(transaction) = isolated.pop_front() {
+            transaction(&mut database);
+            if Instant::now() >= turn_ends {
+                break;
+            }
+        }
+
+        if maintained_at.elapsed() >= MAINTENANCE_INTERVAL {
+            database.maintain();
+            maintained_at = Instant::now();
+        }
+    }
+}
+
+fn commit_isolated<T>(
+    database: &mut Database,
+    caller: Weak<()>,
+    operation: impl FnOnce(&Transaction<'_>) -> Result<T, BoxError>,
+) -> Result<T, BoxError> {
+    let session = database
+        .begin(|| caller.strong_count() > 0)
+        .map_err(StoreError::from)?;
+    let output = session.run_supervised(caller, |tx| {
+        catch_unwind(AssertUnwindSafe(|| operation(tx)))
+            .unwrap_or_else(|_| Err(StoreError::message("the transaction panicked").into()))
+    })?;
+    database.confirm().map_err(StoreError::from)?;
+    Ok(output)
 }
 
 fn stopped() -> StoreError {
     StoreError::message("the thread that writes to SQLite has stopped")
 }
 
-/// The database file and its connection, which the writer thread owns.
-struct Database {
-    path: PathBuf,
-    /// `None` after a failure. The next write opens a new one.
-    connection: Option<Connection>,
-    /// The [`file::identity`] of the file that `connection` has open.
-    identity: Option<u64>,
+/// Blocks when it is dropped, so that a process does not exit before the database is closed.
+struct WaitForExit {
+    thread: ThreadId,
+    /// Disconnects when the thread ends.
+    exited: Mutex<mpsc::Receiver<()>>,
 }
 
-impl Database {
-    fn open(path: PathBuf) -> Result<Self, StoreError> {
-        file::create(&path).map_err(StoreError::new)?;
-        let mut database = Self {
-            path,
-            connection: None,
-            identity: None,
-        };
-        database.connection()?;
-        Ok(database)
-    }
-
-    fn serve(mut self, queue: &mpsc::Receiver<Box<dyn Write>>) {
-        while let Ok(first) = queue.recv() {
-            let (batch, isolated): (Vec<_>, Vec<_>) = iter::once(first)
-                .chain(queue.try_iter())
-                .take(MAX_BATCH)
-                .partition(|write| write.isolation() == Isolation::Batched);
-            if !batch.is_empty() {
-                self.serve_batch(batch);
-            }
-            for mut write in isolated {
-                let committed = self.commit(slice::from_mut(&mut write));
-                write.finish(committed);
-            }
-        }
-    }
-
-    fn serve_batch(&mut self, mut batch: Vec<Box<dyn Write>>) {
-        let committed = self.commit(&mut batch).map_err(StoreError::new);
-        if let Err(error) = &committed
-            && error.kind() != StoreErrorKind::Timeout
+impl Drop for WaitForExit {
+    fn drop(&mut self) {
+        // An application's closure can own the last handle, and is dropped on the thread itself.
+        if thread::current().id() != self.thread
+            && let Ok(exited) = self.exited.get_mut()
         {
-            // A new connection notices if the file has been repaired or restored.
-            self.connection = None;
+            let _ = exited.recv_timeout(CLOSE_TIMEOUT);
         }
-        for write in batch {
-            write.finish(committed.clone().map_err(BoxError::from));
-        }
-    }
-
-    /// Runs the writes in one transaction. If any of them fails, all are rolled back.
-    fn commit(&mut self, writes: &mut [Box<dyn Write>]) -> Result<(), BoxError> {
-        let connection = self.connection()?;
-        execute(connection, "BEGIN IMMEDIATE")?;
-        let committed = run_and_commit(connection, writes);
-        if !connection.is_autocommit() {
-            execute(connection, "ROLLBACK")?;
-        }
-        committed
-    }
-
-    fn connection(&mut self) -> Result<&Connection, StoreError> {
-        let connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => {
-                let connection = file::connect_for_writing(&self.path)?;
-                self.identity = file::identity(&self.path);
-                connection
-            }
-        };
-        let connection = self.connection.insert(connection);
-        // SQLite would go on committing to a file that no restart can find.
-        if file::identity(&self.path) != self.identity {
-            return Err(StoreError::message(
-                "the database file has been moved or deleted",
-            ));
-        }
-        Ok(connection)
-    }
-}
-
-fn run_and_commit(connection: &Connection, writes: &mut [Box<dyn Write>]) -> Result<(), BoxError> {
-    for write in writes {
-        write.run(Transaction::new(connection))?;
-    }
-    execute(connection, "COMMIT")?;
-    Ok(())
-}
-
-fn execute(connection: &Connection, sql: &str) -> Result<(), StoreError> {
-    let mut statement = connection.prepare_cached(sql).map_err(store_error)?;
-    statement.execute([]).map_err(store_error)?;
-    Ok(())
-}
-
-/// A [`QueuedWrite`] with its types erased.
-trait Write: Send {
-    fn isolation(&self) -> Isolation;
-
-    /// Runs the operation, and holds on to its output until the commit.
-    fn run(&mut self, tx: Transaction<'_>) -> Result<(), BoxError>;
-
-    /// Replies to the caller.
-    fn finish(self: Box<Self>, committed: Result<(), BoxError>);
-}
-
-struct QueuedWrite<F, T> {
-    isolation: Isolation,
-    operation: Option<F>,
-    output: Option<T>,
-    reply: oneshot::Sender<Result<T, BoxError>>,
-}
-
-impl<F, T> Write for QueuedWrite<F, T>
-where
-    F: FnOnce(Transaction<'_>) -> Result<T, BoxError> + Send,
-    T: Send,
-{
-    fn isolation(&self) -> Isolation {
-        self.isolation
-    }
-
-    fn run(&mut self, tx: Transaction<'_>) -> Result<(), BoxError> {
-        // Skip a write whose caller has stopped waiting, since nothing relies on it.
-        if self.reply.is_closed() {
-            return Ok(());
-        }
-        if let Some(operation) = self.operation.take() {
-            let result = catch_unwind(AssertUnwindSafe(|| operation(tx)))
-                .map_err(|_| StoreError::message("the transaction panicked"))?;
-            self.output = Some(result?);
-        }
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>, committed: Result<(), BoxError>) {
-        let result = match (committed, self.output) {
-            (Err(error), _) => Err(error),
-            (Ok(()), Some(output)) => Ok(output),
-            // The write was skipped, because its caller has given up.
-            (Ok(()), None) => return,
-        };
-        let _ = self.reply.send(result);
     }
 }

@@ -1,16 +1,17 @@
 -- The rows that match a receipt: by key and by fingerprint, in the inbox and among inline receipts.
-SELECT true AS is_in_inbox, true AS is_by_key, d.number AS number,
-       coalesce(q.state, d.state) AS state, q.due_at AS lease_ends
-FROM webhook_deliveries d LEFT JOIN webhook_queue q USING (number)
-WHERE d.key = :key
+-- The state is NULL for a delivery that has no job.
+SELECT true AS is_in_inbox, true AS is_by_key, r.number AS number,
+       j.state AS state, j.due_at AS lease_ends, j.token AS token
+FROM webhook_inbox_receipts r LEFT JOIN webhook_jobs j USING (number)
+WHERE r.key = :key
 
 UNION ALL
-SELECT true, false, d.number, coalesce(q.state, d.state), q.due_at
-FROM webhook_deliveries d LEFT JOIN webhook_queue q USING (number)
-WHERE d.fingerprint = :fingerprint
+SELECT true, false, r.number, j.state, j.due_at, j.token
+FROM webhook_inbox_receipts r LEFT JOIN webhook_jobs j USING (number)
+WHERE r.fingerprint = :fingerprint
 
 UNION ALL
-SELECT false, true, number, state, lease_ends FROM webhook_receipts WHERE key = :key
+SELECT false, true, number, state, lease_ends, token FROM webhook_receipts WHERE key = :key
 
 UNION ALL
-SELECT false, false, number, state, lease_ends FROM webhook_receipts WHERE fingerprint = :fingerprint
+SELECT false, false, number, state, lease_ends, token FROM webhook_receipts WHERE fingerprint = :fingerprint
