@@ -50,7 +50,7 @@ impl Load {
         })
     }
 
-    /// Waits for the answers to what has been sent so far, and returns those from number `first` on.
+    /// Waits for the answers to all that has been sent from number `first` on, and returns them.
     pub async fn answers_from(&self, first: usize) -> Vec<Sent> {
         let numbers = first..self.next_number();
         eventually(async || {
