@@ -10,14 +10,14 @@ const SERVER_CONNECTIONS: &str = "
     WHERE datname = current_database() AND backend_type = 'client backend'";
 
 /// What a session has kept from earlier transactions. PgBouncer itself sets the named settings for
-/// each client.
+/// each client, and each transaction has its own isolation level.
 const TRACES: &str = "
     SELECT 'LISTEN ' || pg_listening_channels()
     UNION ALL
     SELECT 'SET ' || name FROM pg_settings
     WHERE source = 'session' AND name NOT IN (
         'application_name', 'client_encoding', 'DateStyle', 'standard_conforming_strings',
-        'TimeZone'
+        'TimeZone', 'transaction_isolation'
     )
     UNION ALL
     SELECT 'advisory lock ' || objid FROM pg_locks

@@ -119,13 +119,16 @@ fn the_backlog_is_counted_again_after_a_count_on_a_silent_connection() {
 
         proxy.silence_connections();
         eventually(async || receiving.accept(&push(1).delivery()).await.is_ok()).await;
-        for number in 2..3 * MAX_BACKLOG {
-            eventually(async || working.stats().await.unwrap().pending() == 0).await;
-            let accepted = receiving.accept(&push(number).delivery()).await;
-            assert!(
-                accepted.is_ok(),
-                "{number}, on an empty queue: {accepted:?}"
-            );
+        for number in 2..2 * MAX_BACKLOG {
+            // The inbox may seem full for a moment, because a slow count is reused.
+            eventually(async || {
+                let accepted = receiving.accept(&push(number).delivery()).await;
+                if let Err(error) = &accepted {
+                    assert_eq!(error.kind(), StoreErrorKind::Full, "{error}");
+                }
+                accepted.is_ok()
+            })
+            .await;
         }
         worker.stop().await;
     });

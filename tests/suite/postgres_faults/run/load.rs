@@ -36,6 +36,12 @@ impl Load {
         self.log.lock().unwrap().next_number
     }
 
+    /// The number of the oldest delivery that still waits for its answer, or else of the next one.
+    pub fn first_unanswered(&self) -> usize {
+        let log = self.log.lock().unwrap();
+        log.waiting.iter().copied().min().unwrap_or(log.next_number)
+    }
+
     /// Whether a delivery from number `first` on has been refused.
     pub fn has_refused(&self, first: usize) -> bool {
         self.has_sent(|sent| sent.number >= first && !sent.is_acknowledged())

@@ -105,7 +105,8 @@ async fn endure_one(site: &mut Site, load: &Load, fault: Fault, outage: Duration
     let ended = Instant::now();
     let first_after = load.next_number();
 
-    wait_until_one_is_handled(site, first_after).await;
+    // Newer deliveries queue behind those that have waited for the fault to end.
+    wait_until_one_is_handled(site, load.first_unanswered()).await;
     let handling_again = ended.elapsed();
     eventually(async || load.each_receiver_has_acknowledged(first_after)).await;
     // Whatever hangs is still hanging, so the processes have to get past it by themselves.

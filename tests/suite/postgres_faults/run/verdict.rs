@@ -21,7 +21,7 @@ pub struct Figures {
     /// From the fault's end until each receiver has acknowledged a new delivery, and the last
     /// refusal is out.
     accepting_again: Duration,
-    /// From the fault's end until a new delivery has had its effect.
+    /// From the fault's end until a delivery that had no answer by then has had its effect.
     handling_again: Duration,
     /// The most connections of any one process's store.
     connections: usize,
