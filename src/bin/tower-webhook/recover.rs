@@ -10,7 +10,7 @@ use tower_webhook::Inbox;
 use tower_webhook::recovery::{Credential, GitHubApi, HookId, Missed, Recovery, Report};
 
 use crate::options::{self, period};
-use crate::stores::StoreUrl;
+use crate::stores::{StoreUrl, unknown_receiver};
 use crate::{print, printable};
 
 #[derive(clap::Args)]
@@ -106,12 +106,10 @@ async fn configure(args: &Args) -> Result<Recovery> {
 
     let mut recovery = Recovery::new(api, hook);
     if let Some(url) = &args.inbox {
-        let store = StoreUrl::parse(url)?.existing()?;
-        let name = store.name(args.name.as_deref())?;
-        recovery = recovery.inbox(&Inbox::try_new(name, store.inbox().await?)?);
+        recovery = recovery.inbox(&open_inbox(url, args.name.as_deref()).await?);
     }
     if let Some(url) = &args.dedupe {
-        let store = StoreUrl::parse(url)?.existing()?;
+        let store = StoreUrl::parse(url)?.existing();
         let name = store.name(args.name.as_deref())?;
         recovery = recovery.receipts(name, store.receipts().await?);
     }
@@ -125,6 +123,21 @@ async fn configure(args: &Args) -> Result<Recovery> {
         recovery = recovery.dry_run();
     }
     Ok(recovery)
+}
+
+async fn open_inbox(url: &str, name: Option<&str>) -> Result<Inbox> {
+    let url = StoreUrl::parse(url)?.existing();
+    let name = url.name(name)?;
+    let store = url.inbox().await?;
+
+    // This is no error, because a receiver that has missed every delivery so far is unknown too.
+    // With a mistyped name, the worst that happens is redeliveries that the receiver deduplicates.
+    let receivers = store.receivers().await?;
+    if !receivers.is_empty() && !receivers.iter().any(|receiver| receiver == name) {
+        let problem = unknown_receiver(name, &receivers);
+        tracing::warn!("no delivery will be skipped, because {problem}");
+    }
+    Ok(Inbox::try_new(name, store)?)
 }
 
 fn hook(args: &Args) -> Result<HookId> {

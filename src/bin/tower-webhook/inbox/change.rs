@@ -6,7 +6,10 @@ use anyhow::{Result, bail, ensure};
 use tower_webhook::store::{Entry, State};
 
 use super::render;
-use super::select::{MAX_PAGE, Receivers, Row, Selection};
+use super::select::{MAX_PAGE, Receivers, Selection};
+
+/// The most entries in one transaction. It is small so that new deliveries are not held up.
+const BATCH: usize = 500;
 
 pub async fn replay(receivers: &Receivers, selection: &Selection, as_json: bool) -> Result<()> {
     if selection.state == Some(State::Completed) && selection.ids.is_empty() {
@@ -17,8 +20,9 @@ pub async fn replay(receivers: &Receivers, selection: &Selection, as_json: bool)
     let mut replayed = 0;
     while let Some(page) = pages.next(MAX_PAGE).await? {
         selected += page.len() as u64;
-        for inbox in &receivers.inboxes {
-            replayed += inbox.replay(&entries_of(inbox.name(), &page)).await?;
+        let numbers: Vec<i64> = page.iter().map(|row| row.entry.number).collect();
+        for batch in numbers.chunks(BATCH) {
+            replayed += receivers.store.replay(batch).await?;
         }
     }
 
@@ -39,32 +43,28 @@ pub async fn discard(
     is_confirmed: bool,
     as_json: bool,
 ) -> Result<()> {
-    // Everything is listed first, so that nothing that arrives after the count is discarded.
+    // Everything is listed first, so that nothing that arrives after the count is discarded. Only
+    // the entries' numbers are kept, since a backlog can be large.
     let mut pages = selection.pages(receivers);
     let mut selected = 0;
-    let mut counted = Vec::new();
+    let mut numbers = Vec::new();
+    let mut not_dead = 0;
     while let Some(page) = pages.next(MAX_PAGE).await? {
         selected += page.len() as u64;
-        for mut row in page.into_iter().filter(|row| can_discard(&row.entry)) {
-            // The summary is not needed, and for a large backlog it would take much memory.
-            row.entry.summary = Default::default();
-            row.entry.error = None;
-            counted.push(row);
+        for row in page.iter().filter(|row| can_discard(&row.entry)) {
+            numbers.push(row.entry.number);
+            if row.entry.state != State::Dead {
+                not_dead += 1;
+            }
         }
     }
-    let not_dead = counted
-        .iter()
-        .filter(|row| row.entry.state != State::Dead)
-        .count();
     if not_dead > 0 && !is_confirmed {
-        confirm(counted.len(), not_dead)?;
+        confirm(numbers.len(), not_dead)?;
     }
 
     let mut discarded = 0;
-    for page in counted.chunks(MAX_PAGE) {
-        for inbox in &receivers.inboxes {
-            discarded += inbox.discard(&entries_of(inbox.name(), page)).await?;
-        }
+    for batch in numbers.chunks(BATCH) {
+        discarded += receivers.store.discard(batch).await?;
     }
 
     render::count("discarded", discarded, as_json)?;
@@ -99,11 +99,4 @@ fn confirm(total: usize, not_dead: usize) -> Result<()> {
         "nothing was discarded"
     );
     Ok(())
-}
-
-fn entries_of(receiver: &str, rows: &[Row<'_>]) -> Vec<Entry> {
-    rows.iter()
-        .filter(|row| row.inbox.name() == receiver)
-        .map(|row| row.entry.clone())
-        .collect()
 }

@@ -69,7 +69,7 @@ enum Action {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let store = StoreUrl::parse(&args.inbox)?.existing()?.inbox().await?;
+    let store = StoreUrl::parse(&args.inbox)?.existing().inbox().await?;
     let receivers = Receivers::open(store, args.name).await?;
     let as_json = args.json;
     match args.action {

@@ -1,6 +1,6 @@
 //! Selects the deliveries that a subcommand works on, across the receivers in a store.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use tower_webhook::Inbox;
 use tower_webhook::store::{Entry, Filter, InboxStore, State};
 
+use crate::stores::unknown_receiver;
 use crate::{environment, printable};
 
 /// The most entries that are asked of a store at once.
@@ -39,7 +40,7 @@ pub struct Selection {
     until: Option<SystemTime>,
     /// Only those after the cursor that a list ended with
     #[arg(long, value_name = "CURSOR", value_parser = parse_cursor)]
-    after: Option<(SystemTime, i64)>,
+    after: Option<Position>,
 }
 
 impl Selection {
@@ -57,17 +58,24 @@ impl Selection {
         if !self.ids.is_empty() {
             filter = filter.ids(&self.ids);
         }
+        let sources = receivers.inboxes.iter().map(|inbox| Source {
+            inbox,
+            filter: filter.clone(),
+            fetched: VecDeque::new(),
+            is_exhausted: false,
+        });
         Pages {
             receivers,
-            filter,
+            sources: sources.collect(),
+            last: self.after,
             unseen_ids: self.ids.iter().cloned().collect(),
-            is_done: false,
         }
     }
 }
 
 /// The receivers that a subcommand covers.
 pub struct Receivers {
+    pub store: Arc<dyn InboxStore>,
     pub inboxes: Vec<Inbox>,
     /// Set if a variable chose the receiver, which the user may not be aware of.
     note: Option<String>,
@@ -76,24 +84,32 @@ pub struct Receivers {
 impl Receivers {
     /// Covers the receiver that is named, or else all in the store.
     pub async fn open(store: Arc<dyn InboxStore>, name: Option<String>) -> Result<Self> {
+        let mut names = store.receivers().await?;
         let mut note = None;
-        if let Some(name) = &name
-            && !environment::is_on_command_line("name")
-        {
-            let name = printable(name);
-            let text = format!("WEBHOOK_NAME limits this command to the receiver `{name}`");
-            eprintln!("note: {text}");
-            note = Some(text);
+        if let Some(name) = name {
+            if !environment::is_on_command_line("name") {
+                let name = printable(&name);
+                let text = format!("WEBHOOK_NAME limits this command to the receiver `{name}`");
+                eprintln!("note: {text}");
+                note = Some(text);
+            }
+            if names.is_empty() {
+                // No receiver is known before its first delivery, and every name gives this answer.
+                eprintln!("note: {}", unknown_receiver(&name, &names));
+            } else if !names.contains(&name) {
+                bail!(unknown_receiver(&name, &names));
+            }
+            names = vec![name];
         }
-        let names = match name {
-            Some(name) => vec![name],
-            None => store.receivers().await?,
-        };
         let inboxes = names
             .into_iter()
             .map(|name| Inbox::try_new(name, store.clone()))
             .collect::<Result<_, _>>()?;
-        Ok(Self { inboxes, note })
+        Ok(Self {
+            store,
+            inboxes,
+            note,
+        })
     }
 }
 
@@ -106,40 +122,44 @@ pub struct Row<'a> {
 /// The selected entries of all the receivers, oldest first.
 pub struct Pages<'a> {
     receivers: &'a Receivers,
-    filter: Filter,
+    sources: Vec<Source<'a>>,
+    /// The position of the last entry that was returned.
+    last: Option<Position>,
     unseen_ids: BTreeSet<String>,
-    is_done: bool,
 }
 
 impl<'a> Pages<'a> {
     /// Returns up to `limit` more entries, or `None` if there are no more.
     pub async fn next(&mut self, limit: usize) -> Result<Option<Vec<Row<'a>>>> {
-        if self.is_done {
-            return Ok(None);
-        }
-        let filter = self.filter.clone().limit(limit.try_into()?);
         let mut page = Vec::new();
-        for inbox in &self.receivers.inboxes {
-            let entries = inbox.list(&filter).await?;
-            page.extend(entries.into_iter().map(|entry| Row { inbox, entry }));
-        }
-        page.sort_by_key(|row| (row.entry.received_at, row.entry.number));
-        page.truncate(limit);
-
-        self.is_done = page.len() < limit;
-        for row in &page {
+        while page.len() < limit
+            && let Some(row) = self.next_row(limit).await?
+        {
+            self.last = Some(position(&row.entry));
             self.unseen_ids.remove(&row.entry.summary.id);
+            page.push(row);
         }
-        let Some(last) = page.last() else {
+        if page.is_empty() {
             return Ok(None);
-        };
-        self.filter = filter.after(&last.entry);
+        }
         Ok(Some(page))
+    }
+
+    async fn next_row(&mut self, fetch_size: usize) -> Result<Option<Row<'a>>> {
+        for source in &mut self.sources {
+            source.fetch_if_empty(fetch_size).await?;
+        }
+        self.sources.retain(|source| !source.fetched.is_empty());
+        let oldest = self
+            .sources
+            .iter_mut()
+            .min_by_key(|source| source.fetched.front().map(position));
+        Ok(oldest.and_then(Source::pop))
     }
 
     /// The value of `--after` that continues where the last page ended.
     pub fn cursor(&self) -> Option<String> {
-        let (time, number) = self.filter.after?;
+        let (time, number) = self.last?;
         let micros = time.duration_since(UNIX_EPOCH).ok()?.as_micros();
         Some(format!("{micros}-{number}"))
     }
@@ -156,7 +176,43 @@ impl<'a> Pages<'a> {
     }
 }
 
-fn parse_cursor(text: &str) -> Result<(SystemTime, i64)> {
+/// One receiver's selected entries. Each has its own cursor, so that no entry is fetched twice and
+/// a receiver without matches is searched only once.
+struct Source<'a> {
+    inbox: &'a Inbox,
+    filter: Filter,
+    fetched: VecDeque<Entry>,
+    is_exhausted: bool,
+}
+
+impl<'a> Source<'a> {
+    async fn fetch_if_empty(&mut self, limit: usize) -> Result<()> {
+        if !self.fetched.is_empty() || self.is_exhausted {
+            return Ok(());
+        }
+        let filter = self.filter.clone().limit(limit.try_into()?);
+        self.fetched = self.inbox.list(&filter).await?.into();
+        self.is_exhausted = self.fetched.len() < limit;
+        self.filter.after = self.fetched.back().map(position);
+        Ok(())
+    }
+
+    fn pop(&mut self) -> Option<Row<'a>> {
+        Some(Row {
+            inbox: self.inbox,
+            entry: self.fetched.pop_front()?,
+        })
+    }
+}
+
+/// An entry's place in a list: when it was received, and its number.
+type Position = (SystemTime, i64);
+
+fn position(entry: &Entry) -> Position {
+    (entry.received_at, entry.number)
+}
+
+fn parse_cursor(text: &str) -> Result<Position> {
     let (micros, number) = text
         .split_once('-')
         .context("pass the cursor that `inbox list` printed")?;

@@ -1,6 +1,10 @@
 //! The `inbox` subcommand.
 
+mod stores;
+
 use std::process::Command;
+
+use futures_util::future::try_join_all;
 
 use crate::support::*;
 
@@ -60,6 +64,11 @@ impl Operator {
         run(command.envs(variables.iter().copied())).await
     }
 
+    async fn recover(&self, arguments: &str) -> Finished {
+        let arguments = format!("recover --org acme --hook 7 --dry-run {arguments}");
+        run(self.command(&arguments).env("GITHUB_TOKEN", "token")).await
+    }
+
     async fn list(&self, filter: &str) -> Vec<String> {
         ids(self.inbox(&format!("list --json {filter}")).await)
     }
@@ -106,7 +115,6 @@ async fn list_filters_and_pages() {
             "--since 1h --secret-label WEBHOOK_SECRET --limit 1",
             &["id-1"],
         ),
-        ("--name other", &[]),
     ] {
         assert_eq!(operator.list(filter).await, expected, "{filter}");
     }
@@ -242,6 +250,77 @@ async fn a_name_from_the_environment_is_pointed_out() {
         assert_eq!(listed.stderr, "");
         assert_eq!(ids(listed), ["id-2"]);
     }
+}
+
+#[tokio::test]
+async fn a_mistyped_name_is_an_error_that_lists_the_receivers() {
+    let operator = Operator::new();
+    operator.receive("billing", 1).await;
+    operator.receive("deploys", 2).await;
+    for action in [
+        "stats",
+        "list",
+        "show id-1",
+        "replay --state dead",
+        "discard --state dead",
+        "prune",
+    ] {
+        let finished = operator.inbox(&format!("{action} --name typo")).await;
+        finished.fails_with("no receiver named `typo`; it has `billing`, `deploys`");
+    }
+}
+
+#[tokio::test]
+async fn before_the_first_delivery_any_name_has_nothing() {
+    let operator = Operator::new();
+    let mut server = Process::listening(&mut operator.command("serve --name new")).await;
+    let listed = operator.inbox("list --json --name new").await;
+    assert!(listed.stderr.contains("it has none yet"), "{listed:?}");
+    assert_eq!(listed.ok(), "");
+    server.terminate().await;
+}
+
+#[tokio::test]
+async fn recover_warns_of_an_unknown_name_and_still_asks_for_redeliveries() {
+    let operator = Operator::new();
+    operator.receive("billing", 1).await;
+    let github = GitHub::default();
+    github.tried(2, 502, HOUR);
+    let api_url = github.start().await;
+
+    for (name, is_known) in [("billing", true), ("new", false)] {
+        let arguments = format!("--inbox sqlite:webhooks.db --name {name} --api-url {api_url}");
+        let finished = operator.recover(&arguments).await;
+        let has_warned = finished.stderr.contains("; it has `billing`");
+        assert_eq!(has_warned, !is_known, "{finished:?}");
+        assert!(finished.ok().contains("would request 1,"));
+    }
+}
+
+#[tokio::test]
+async fn pages_merge_receivers_whose_backlogs_differ_in_size() {
+    const TOTAL: usize = 2100;
+
+    let operator = Operator::new();
+    let path = operator.dir.path().join("webhooks.db");
+    let store = SqliteStore::open(path).await.unwrap();
+    let small = Inbox::new("small", store.clone());
+    let large = Inbox::new("large", store);
+    let deliveries = Vec::from_iter((0..TOTAL).map(|number| push(number).delivery()));
+    for group in deliveries.chunks(100) {
+        small.accept(&group[0]).await.unwrap();
+        let accepts = group[1..].iter().map(|delivery| large.accept(delivery));
+        try_join_all(accepts).await.unwrap();
+    }
+
+    let mut stored = entries(&small).await;
+    stored.extend(entries(&large).await);
+    stored.sort_by_key(|entry| (entry.received_at, entry.number));
+    let expected = Vec::from_iter(stored.into_iter().map(|entry| entry.summary.id));
+    assert_eq!(operator.list("").await, expected);
+
+    let discarded = operator.inbox("discard --state received --yes").await;
+    assert_eq!(discarded.ok(), format!("discarded {TOTAL}\n"));
 }
 
 #[tokio::test]
