@@ -143,6 +143,32 @@ async fn it_starts_and_waits_while_the_server_loads_its_data() {
 
 #[tokio::test]
 #[ignore = "needs servers; run scripts/test"]
+async fn it_waits_while_the_server_cannot_make_writes_durable() {
+    let redis = Redis::start("--save 3600 1").await;
+    let store = redis.store().await;
+
+    redis.tell("CONFIG SET min-replicas-to-write 1").await;
+    let add_a_replica = async {
+        redis.reports("INFO errorstats", "NOREPLICAS").await;
+        redis.start_replica().await
+    };
+    let ((), _replica) = tokio::join!(run_once(&store, 1), add_a_replica);
+
+    // A folder in the snapshot's place makes saving fail, as a full disk does.
+    let snapshot = redis.dir.path().join("dump.rdb");
+    std::fs::create_dir(&snapshot).unwrap();
+    redis.ask("BGSAVE").await;
+    redis.reports("INFO", "rdb_last_bgsave_status:err").await;
+    let make_room = async {
+        redis.reports("INFO errorstats", "MISCONF").await;
+        std::fs::remove_dir(&snapshot).unwrap();
+        redis.tell("SAVE").await;
+    };
+    tokio::join!(run_once(&store, 2), make_room);
+}
+
+#[tokio::test]
+#[ignore = "needs servers; run scripts/test"]
 async fn a_call_whose_reply_is_lost_counts_once() {
     let redis = Redis::start("").await;
     let network = Proxy::to(&redis).await;
