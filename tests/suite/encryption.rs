@@ -76,3 +76,23 @@ async fn a_wrong_key_is_a_clear_error_and_destroys_nothing() {
     let drained = right.worker(seen.succeeding()).drain().await.unwrap();
     assert_eq!(drained.completed, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_without_the_key_leaves_the_backlog_alone_and_handles_the_rest() {
+    let plain = Inbox::new("test", MemoryInbox::new());
+    let right = encrypted(&plain, key("right"));
+    for number in 0..200 {
+        right.accept(&push(number).delivery()).await.unwrap();
+    }
+    let wrong = encrypted(&plain, key("wrong"));
+    wrong.accept(&push(200).delivery()).await.unwrap();
+
+    let seen = Seen::default();
+    let worker = start(wrong.worker(seen.succeeding()));
+    wait(30).await;
+    worker.stop().await;
+    assert_eq!(seen.ids(), ["id-200"]);
+    let entries = entries(&plain).await;
+    let touched = entries.iter().filter(|entry| entry.error.is_some()).count();
+    assert!((1..=16).contains(&touched), "{touched} entries were written");
+}

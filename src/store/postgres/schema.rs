@@ -3,8 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::checkout::Connections;
 use super::database::Database;
 use super::driver::{Connection, Driver, Param};
@@ -58,9 +56,6 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How many deliveries one step of a migration moves.
 const ROWS_PER_STEP: i64 = 2000;
-
-/// Opening moves finished deliveries for this long, which is enough for a small store.
-const HISTORY_AT_OPEN: Duration = Duration::from_secs(1);
 
 pub(super) async fn open(driver: impl Driver, access: Access) -> Result<Database, StoreError> {
     let connections = Connections::new(driver);
@@ -215,15 +210,9 @@ impl Database {
         Ok(())
     }
 
-    /// Ordering keys need the whole queue in the new tables. The history can follow later.
+    /// Ordering keys need the whole queue in the new tables. The workers' upkeep moves the history.
     async fn move_queue(&self) -> Result<(), StoreError> {
-        let started = Instant::now();
-        loop {
-            match self.migration_step().await? {
-                Moved::Unfinished => {}
-                Moved::Finished if started.elapsed() < HISTORY_AT_OPEN => {}
-                Moved::Finished | Moved::Nothing => return Ok(()),
-            }
-        }
+        while self.migration_step().await? == Moved::Unfinished {}
+        Ok(())
     }
 }

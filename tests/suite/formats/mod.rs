@@ -3,8 +3,8 @@
 //! `tests/formats/` holds what `write` left in each store when a format was frozen. To add the
 //! files of a new format, run `TEST_SAVE_FORMAT=tests/formats/v2 scripts/test formats::`.
 
-mod check;
-mod samples;
+pub mod check;
+pub mod samples;
 mod write;
 
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! The PostgreSQL store during outages, on every driver.
 
 mod census;
-mod driver;
+pub mod driver;
 
 mod commits;
 mod interruptions;
