@@ -17,7 +17,7 @@ const BUSIEST_STORE: &str = "
         WHERE application_name LIKE 'store%' GROUP BY application_name
     ) stores";
 
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Remembers the most connections that any one store has had on a server.
 #[derive(Default)]

@@ -10,7 +10,8 @@ use crate::support::*;
 
 pub const REPOSITORIES: usize = 31;
 
-const SEND_INTERVAL: Duration = Duration::from_millis(40);
+/// Slow enough that two cores keep up with several runs at once, in a debug build.
+const SEND_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long GitHub waits for an answer.
 const PATIENCE: Duration = Duration::from_secs(10);

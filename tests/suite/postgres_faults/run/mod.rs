@@ -115,6 +115,8 @@ async fn endure_one(site: &mut Site, load: &Load, fault: Fault, outage: Duration
 
     site.repair().await;
     wait_for_usual_connections(&site.primary().postgres).await;
+    // The next fault must not inherit a backlog.
+    wait_until_all_is_handled(site, load, first_during).await;
     let sent = load.answers_from(first_during).await;
     Figures::new(&sent, ended, handling_again, site.census.take_peak())
 }

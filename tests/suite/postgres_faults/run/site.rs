@@ -194,6 +194,25 @@ impl Site {
     }
 }
 
+/// Shows the end of each process's log if the test is failing.
+impl Drop for Site {
+    fn drop(&mut self) {
+        const LINES: usize = 20;
+
+        if !std::thread::panicking() {
+            return;
+        }
+        for (role, processes) in [("worker", &self.workers), ("receiver", &self.receivers)] {
+            for process in processes {
+                let log = process.stderr();
+                let lines: Vec<_> = log.lines().collect();
+                let end = lines[lines.len().saturating_sub(LINES)..].join("\n");
+                println!("A {role} on {} logged:\n{end}", self.driver.name());
+            }
+        }
+    }
+}
+
 /// Reads the rows that the handlers have written.
 pub struct Effects(tokio_postgres::Client);
 
@@ -210,7 +229,7 @@ impl Effects {
         const QUERY: &str =
             "SELECT sha, worker FROM deployments WHERE sha::bigint >= $1 ORDER BY number";
         // Callers poll, and must leave the processor to what they wait for.
-        const PAUSE: Duration = Duration::from_millis(50);
+        const PAUSE: Duration = Duration::from_millis(100);
 
         sleep(PAUSE).await;
         let rows = self.0.query(QUERY, &[&(first as i64)]).await.unwrap();
