@@ -233,7 +233,7 @@ async fn inboxes(workloads: &[Workload]) -> Result<()> {
         "the inbox, 64 at a time",
         ["accept 8 KB", "drain 8 KB", "accept 80 KB", "drain 80 KB"],
     );
-    for kind in Kind::ALL {
+    for kind in Kind::DATABASES {
         for (feature_name, feature) in &features {
             let name = format!("{}: {feature_name}", kind.name());
             if !is_wanted(&name) {

@@ -33,7 +33,7 @@ pub enum Queue {
 
 impl Queue {
     pub async fn apalis(database: &Database) -> Result<Self> {
-        if database.kind == Kind::Postgres {
+        if database.kind != Kind::Sqlite {
             let pool = PgPool::connect(&database.location).await?;
             PostgresStorage::setup(&pool).await?;
             return Ok(Self::ApalisPostgres(pool));

@@ -34,7 +34,10 @@ pub async fn run() -> Result<()> {
     let sqlite = measure(Kind::Sqlite, rows).await?;
     let postgres = measure(Kind::Postgres, rows).await?;
 
-    header(&format!("with {rows} rows"), Kind::ALL.map(Kind::name));
+    header(
+        &format!("with {rows} rows"),
+        Kind::DATABASES.map(Kind::name),
+    );
     for ((name, sqlite), (_, postgres)) in sqlite.into_iter().zip(postgres) {
         row(&name, [sqlite, postgres]);
     }

@@ -12,15 +12,19 @@ use tower_webhook::store::{
 pub enum Kind {
     Sqlite,
     Postgres,
+    /// PostgreSQL on a sqlx pool with its default options.
+    Sqlx,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Sqlite, Self::Postgres];
+    pub const DATABASES: [Self; 2] = [Self::Sqlite, Self::Postgres];
+    pub const ALL: [Self; 3] = [Self::Sqlite, Self::Postgres, Self::Sqlx];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Sqlite => "SQLite",
             Self::Postgres => "PostgreSQL",
+            Self::Sqlx => "PostgreSQL on sqlx",
         }
     }
 }
@@ -38,7 +42,7 @@ impl Database {
         let folder = tempfile::tempdir()?;
         let location = match kind {
             Kind::Sqlite => folder.path().join("bench.db").display().to_string(),
-            Kind::Postgres => create_postgres_database().await?,
+            Kind::Postgres | Kind::Sqlx => create_postgres_database().await?,
         };
         Ok(Self {
             kind,
@@ -50,15 +54,23 @@ impl Database {
     pub async fn inbox(&self) -> Result<Arc<dyn InboxStore>> {
         Ok(match self.kind {
             Kind::Sqlite => Arc::new(SqliteStore::open(&self.location).await?),
-            Kind::Postgres => Arc::new(PostgresStore::connect(&self.location).await?),
+            Kind::Postgres | Kind::Sqlx => Arc::new(self.postgres().await?),
         })
     }
 
     pub async fn receipts(&self) -> Result<Arc<dyn ReceiptStore>> {
         Ok(match self.kind {
             Kind::Sqlite => Arc::new(SqliteStore::open(&self.location).await?),
-            Kind::Postgres => Arc::new(PostgresStore::connect(&self.location).await?),
+            Kind::Postgres | Kind::Sqlx => Arc::new(self.postgres().await?),
         })
+    }
+
+    async fn postgres(&self) -> Result<PostgresStore> {
+        if self.kind == Kind::Sqlx {
+            let pool = sqlx::PgPool::connect(&self.location).await?;
+            return Ok(PostgresStore::from_sqlx(pool).await?);
+        }
+        Ok(PostgresStore::connect(&self.location).await?)
     }
 
     /// Returns the disk space that the history of a drained inbox takes, including indexes.
@@ -70,8 +82,10 @@ impl Database {
                 let connection = rusqlite::Connection::open(&self.location)?;
                 Ok(connection.query_row(query, [], |row| row.get(0))?)
             }
-            Kind::Postgres => {
-                let query = "SELECT pg_total_relation_size('tower_webhook.deliveries')";
+            Kind::Postgres | Kind::Sqlx => {
+                let query = "SELECT pg_total_relation_size('tower_webhook.inbox_receipts')
+                                  + pg_total_relation_size('tower_webhook.history')
+                                  + pg_total_relation_size('tower_webhook.outcomes')";
                 let client = connect(&self.location).await?;
                 Ok(client.query_one(query, &[]).await?.get(0))
             }
@@ -82,7 +96,7 @@ impl Database {
 impl Drop for Database {
     fn drop(&mut self) {
         // If the database stayed, its vacuuming would compete with the next measurement.
-        if self.kind == Kind::Postgres
+        if self.kind != Kind::Sqlite
             && let Some((server, name)) = self.location.rsplit_once('/')
         {
             let _ = Command::new("psql")

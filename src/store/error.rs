@@ -94,6 +94,12 @@ impl StoreError {
             .with_kind(StoreErrorKind::Full)
     }
 
+    /// A handler has tried to complete its delivery with a ticket that is not valid.
+    pub(crate) fn taken_over() -> Self {
+        Self::message("the delivery is completed already, or another worker has taken it over")
+            .with_kind(StoreErrorKind::TakenOver)
+    }
+
     /// Says what was being done, and keeps the kind and the source.
     #[allow(dead_code, reason = "only the optional stores use it")]
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {

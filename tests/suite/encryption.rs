@@ -94,5 +94,8 @@ async fn a_worker_without_the_key_leaves_the_backlog_alone_and_handles_the_rest(
     assert_eq!(seen.ids(), ["id-200"]);
     let entries = entries(&plain).await;
     let touched = entries.iter().filter(|entry| entry.error.is_some()).count();
-    assert!((1..=16).contains(&touched), "{touched} entries were written");
+    assert!(
+        (1..=16).contains(&touched),
+        "{touched} entries were written"
+    );
 }

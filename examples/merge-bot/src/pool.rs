@@ -28,4 +28,8 @@ impl PostgresPool for Database {
     fn client(connection: &Object) -> &Client {
         connection
     }
+
+    fn discard(connection: Object) {
+        drop(Object::take(connection));
+    }
 }

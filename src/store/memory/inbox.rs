@@ -14,7 +14,7 @@ use super::entries::Entries;
 use crate::error::BoxError;
 use crate::store::{
     Admission, Digest, Entry, Filter, InboxAdmin, InboxStore, Job, JobRequest, NewEntry, Settled,
-    Settlement, Stats, StoreError, StoreErrorKind, Ticket,
+    Settlement, Stats, StoreError, Ticket,
 };
 
 /// An inbox store for tests.
@@ -103,14 +103,16 @@ impl MemoryInbox {
     /// If `effects` returns an error, the delivery is not completed and that error is returned.
     ///
     /// If another worker has taken the delivery over, or it is completed already, `effects` does
-    /// not run. The error is then a [`StoreError`] of the kind [`StoreErrorKind::TakenOver`].
+    /// not run. The error is then a [`StoreError`] of the kind [`TakenOver`](crate::store::StoreErrorKind::TakenOver).
     pub async fn complete_with<T>(
         &self,
         ticket: Ticket,
         effects: impl FnOnce() -> Result<T, BoxError>,
     ) -> Result<T, BoxError> {
         let mut entries = self.lock();
-        let row = entries.completable_by(ticket).ok_or_else(taken_over)?;
+        let row = entries
+            .completable_by(ticket)
+            .ok_or_else(StoreError::taken_over)?;
         let output = effects()?;
         row.complete();
         Ok(output)
@@ -232,9 +234,4 @@ impl fmt::Debug for MemoryInbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MemoryInbox").finish_non_exhaustive()
     }
-}
-
-fn taken_over() -> StoreError {
-    StoreError::message("the delivery is completed already, or another worker has taken it over")
-        .with_kind(StoreErrorKind::TakenOver)
 }

@@ -101,7 +101,7 @@ impl SqliteStore {
         self.writer
             .write_isolated(move |tx| {
                 if !jobs::complete(tx, ticket).map_err(StoreError::from)? {
-                    return Err(taken_over().into());
+                    return Err(StoreError::taken_over().into());
                 }
                 effects(tx.connection)
             })
@@ -209,9 +209,4 @@ impl fmt::Debug for SqliteStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("SqliteStore").field(&self.path).finish()
     }
-}
-
-fn taken_over() -> StoreError {
-    StoreError::message("the delivery is completed already, or another worker has taken it over")
-        .with_kind(StoreErrorKind::TakenOver)
 }

@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use super::*;
-use crate::store::{Digest, Next, State};
+use crate::store::{Digest, Job, Next, State};
 use crate::worker::CircuitBreaker;
 
 const SECOND: Duration = Duration::from_secs(1);

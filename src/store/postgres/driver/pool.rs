@@ -32,6 +32,10 @@ use crate::store::postgres::target::Target;
 ///     fn client(connection: &Self::Connection) -> &Client {
 ///         connection
 ///     }
+///
+///     fn discard(connection: Self::Connection) {
+///         drop(deadpool_postgres::Object::take(connection));
+///     }
 /// }
 /// ```
 pub trait PostgresPool: Send + Sync + 'static {
@@ -46,10 +50,11 @@ pub trait PostgresPool: Send + Sync + 'static {
     /// Returns the client inside a connection.
     fn client(connection: &Self::Connection) -> &Client;
 
-    /// Disposes of a connection that should not be used again, because its statement was cancelled
-    /// or its server has become read-only.
+    /// Disposes of a connection that should not be used again, because its statement got no
+    /// answer or its server has become read-only.
     ///
-    /// Close the connection if your pool allows that. By default, it returns to the pool.
+    /// Close the connection if your pool allows that, so that the store can follow a failover. By
+    /// default, it returns to the pool.
     fn discard(connection: Self::Connection) {
         drop(connection);
     }
