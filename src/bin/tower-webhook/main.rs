@@ -13,6 +13,7 @@ mod verify;
 
 use std::io::{ErrorKind, Write};
 use std::process::exit;
+use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use tower_webhook::Secrets;
@@ -39,8 +40,19 @@ enum Command {
 
 const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed, refused or no match, with the cause on standard error; 2 bad usage.";
 
-#[tokio::main]
-async fn main() {
+/// How long the program's tasks get to drop what they own, such as a store that has to be closed.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+fn main() {
+    let runtime = tokio::runtime::Runtime::new().expect("cannot start the async runtime");
+    let code = runtime.block_on(run());
+    // Dropping the runtime would wait without limit for any blocking call that is still running.
+    runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
+    exit(code)
+}
+
+/// Runs the command, and returns the exit code.
+async fn run() -> i32 {
     // The Redis client uses the process's provider. This fails only if one is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let matches = environment::parse(with_exit_codes(Command::command()));
@@ -62,8 +74,7 @@ async fn main() {
         }
     };
     tokio::join!(STDOUT.flush(), STDERR.flush());
-    // Returning would drop the runtime, which waits for any blocking call that is still running.
-    exit(code)
+    code
 }
 
 fn with_exit_codes(command: clap::Command) -> clap::Command {

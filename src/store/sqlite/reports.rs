@@ -157,3 +157,88 @@ fn entry(row: &Row<'_>) -> rusqlite::Result<Entry> {
         error: row.get("error")?,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    use rusqlite::Connection;
+
+    use super::super::files::Paths;
+    use super::super::schema;
+    use super::*;
+
+    const ENTRIES: u64 = 10_000;
+
+    /// Returns a database whose entries are all in `state`, and were received `interval` apart.
+    fn database(state: State, interval: u32) -> Connection {
+        let mut connection = Connection::open_in_memory().unwrap();
+        schema::upgrade(&mut connection).unwrap();
+        let finish_or_queue = if state.is_finished() {
+            format!("INSERT INTO webhook_outcomes SELECT number, 1, '{state}', 1, 0")
+        } else {
+            format!(
+                "INSERT INTO webhook_jobs (
+                     number, subscriber, key, event, size, received_at, state, queued_at,
+                     scheduled_at
+                 )
+                 SELECT number, 1, key, event, size, received_at, '{state}', 0, 0"
+            )
+        };
+        let statements = format!(
+            "INSERT INTO webhook_subscribers VALUES (1, 'test', '');
+             WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter)
+             INSERT INTO webhook_history (key, receiver, id, event, secret_label, size, received_at)
+             SELECT randomblob(16), 'test', n, 'push', '', 2, n * {interval}
+             FROM counter LIMIT {ENTRIES};
+             {finish_or_queue} FROM webhook_history"
+        );
+        connection.execute_batch(&statements).unwrap();
+        connection
+    }
+
+    /// Lists everything in pages of this size, and returns how many thousand instructions that took.
+    fn cost_of_listing(connection: &mut Connection, state: State, page_size: u32) -> u64 {
+        let cost = Arc::new(AtomicU64::new(0));
+        let counter = cost.clone();
+        let count = move || {
+            counter.fetch_add(1, Ordering::Relaxed);
+            false
+        };
+        connection.progress_handler(1000, Some(count)).unwrap();
+
+        let paths = Paths::of(&std::env::temp_dir()).unwrap();
+        let tx = Transaction::new(connection, &paths);
+        let mut filter = Filter::new().state(state).limit(page_size);
+        let mut listed = 0;
+        loop {
+            let page = list(&tx, "test", &filter).unwrap();
+            let Some(last) = page.last() else { break };
+            listed += page.len() as u64;
+            filter = filter.after(last);
+        }
+        assert_eq!(listed, ENTRIES);
+        cost.load(Ordering::Relaxed)
+    }
+
+    #[test]
+    fn a_hundred_pages_cost_about_as_much_as_one_with_all_their_entries() {
+        for state in [
+            State::Received,
+            State::Failed,
+            State::Dead,
+            State::Completed,
+        ] {
+            for interval in [0, 1] {
+                let mut connection = database(state, interval);
+                let whole = cost_of_listing(&mut connection, state, 10_000);
+                let paged = cost_of_listing(&mut connection, state, 100);
+                assert!(
+                    paged < 2 * whole,
+                    "{state}, {interval}: {paged} and {whole}"
+                );
+            }
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! One connection for writing, and its transactions.
 
+use std::io;
 use std::path::Path;
 use std::sync::Weak;
 use std::time::{Duration, Instant};
@@ -131,11 +132,12 @@ impl Session {
     /// Copies a log that has lost its path to the database.
     pub(super) fn rescue_log(&mut self) -> Result<()> {
         connection::empty_log(&self.connection, LONG_WAIT)?;
-        // If an older copy has taken the path, SQLite would apply it to the newer database.
-        if self.files.paths.log_size() > 0 {
-            std::fs::remove_file(&self.files.paths.log)?;
+        // If an older copy has taken the path, SQLite would apply it to the newer database. And
+        // without a log, no store reconnects until all the others have noticed the loss too.
+        match std::fs::remove_file(&self.files.paths.log) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Moves all the unfinished deliveries of format 1, and the start of its history.

@@ -3,6 +3,8 @@
 mod app;
 #[cfg(feature = "postgres")]
 mod cluster;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod disk;
 #[cfg(feature = "recovery")]
 mod github;
 mod logs;
@@ -29,6 +31,8 @@ pub use tower_webhook::*;
 pub use self::app::*;
 #[cfg(feature = "postgres")]
 pub use self::cluster::*;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use self::disk::*;
 #[cfg(feature = "recovery")]
 pub use self::github::*;
 pub use self::logs::*;
