@@ -2,17 +2,18 @@
 //!
 //! A jump ahead would make every receipt look expired. So automatic pruning goes by a trusted time,
 //! which follows the clock in small steps but believes a large one only once it has lasted.
+//! It would also end every lease, so a connection that sees the jump extends them.
 //!
 //! After a jump back, some jobs are due in what is then the far future, and are moved back.
 
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::named_params;
 
 use super::error::Result;
 use super::queue;
 use super::transaction::Transaction;
-use crate::store::sql::micros;
+use crate::store::sql::{epoch_micros, micros};
 
 const MINUTE: i64 = 60_000_000;
 const HOUR: i64 = 60 * MINUTE;
@@ -35,6 +36,47 @@ const TOLERANCE: i64 = 5_000_000;
 
 /// Leases and retries are rarely this long, so it is cheap to check all of those that are.
 pub(super) const FAR_AHEAD: Duration = Duration::from_secs(2 * 3600);
+
+/// The system's clock and the monotonic clock at one moment.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    system: i64,
+    monotonic: Instant,
+}
+
+impl Reading {
+    pub(super) fn now() -> Self {
+        Self {
+            system: epoch_micros(SystemTime::now()),
+            monotonic: Instant::now(),
+        }
+    }
+}
+
+/// If the clock jumped ahead between two readings, gives that time back to the running leases.
+///
+/// Otherwise their deliveries would start again while their handlers are still running.
+pub(super) fn extend_leases(tx: &Transaction<'_>, before: Reading, after: Reading) -> Result<()> {
+    let expected = before.system + micros(after.monotonic - before.monotonic);
+    let jump = after.system - expected;
+    if jump <= TOLERANCE {
+        return Ok(());
+    }
+    // Every process sees the jump. The conditions leave out the leases that another has extended.
+    let params = named_params! { ":expected": expected, ":jump": jump };
+    tx.execute(
+        "UPDATE webhook_jobs SET due_at = due_at + :jump, scheduled_at = :expected + :jump
+         WHERE token IS NOT NULL AND scheduled_at <= :expected AND due_at > :expected",
+        params,
+    )?;
+    tx.execute(
+        "UPDATE webhook_receipts
+         SET lease_ends = lease_ends + :jump, expires_at = expires_at + :jump
+         WHERE state = 'processing' AND lease_ends BETWEEN :expected AND :expected + :jump",
+        params,
+    )?;
+    Ok(())
+}
 
 /// Returns the time to prune by, which is never later than the system's.
 pub(super) fn trusted_now(tx: &Transaction<'_>) -> Result<i64> {
@@ -194,6 +236,10 @@ fn move_job_back(tx: &Transaction<'_>, number: i64) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use rusqlite::Connection;
+
+    use super::super::files::Paths;
+    use super::super::schema;
     use super::*;
 
     const START: i64 = 20_000 * DAY;
@@ -220,6 +266,36 @@ mod tests {
         for jump in [YEAR, -YEAR] {
             assert_eq!(trusted_after(&[jump, jump + DAY - 1]), 0);
             assert_eq!(trusted_after(&[jump, jump + DAY]), jump + DAY);
+        }
+    }
+
+    #[test]
+    fn a_jump_ahead_extends_the_running_leases_once() {
+        let mut connection = Connection::open_in_memory().unwrap();
+        schema::upgrade(&mut connection).unwrap();
+        let leases = "
+            INSERT INTO webhook_jobs (
+                number, subscriber, key, event, size, received_at, token, queued_at, scheduled_at,
+                due_at
+            )
+            VALUES (1, 1, x'', '', 0, 0, 7, 0, 0, 90), (2, 1, x'', '', 0, 0, 7, 0, 0, 130);
+            INSERT INTO webhook_receipts (key, state, attempts, lease_ends, expires_at)
+            VALUES (x'01', 'processing', 1, 90, 0), (x'02', 'processing', 1, 130, 0)";
+        connection.execute_batch(leases).unwrap();
+        let paths = Paths::of(&std::env::temp_dir()).unwrap();
+        let tx = Transaction::new(&connection, &paths);
+
+        let monotonic = Instant::now();
+        let at = |system| Reading { system, monotonic };
+        for _process in 0..2 {
+            extend_leases(&tx, at(100), at(100 + YEAR)).unwrap();
+        }
+        for query in [
+            "SELECT due_at FROM webhook_jobs ORDER BY number",
+            "SELECT lease_ends FROM webhook_receipts ORDER BY number",
+        ] {
+            let ends: Vec<i64> = tx.query_all(query, [], |row| row.get(0)).unwrap();
+            assert_eq!(ends, [90, 130 + YEAR]);
         }
     }
 

@@ -12,7 +12,7 @@ use super::disk::{self, Budget};
 use super::error::{Error, Result};
 use super::files::{OpenFiles, Paths};
 use super::transaction::Transaction;
-use super::{connection, lock, migration, schema};
+use super::{clock, connection, lock, migration, schema};
 use crate::error::BoxError;
 use crate::store::sql::not_migrated;
 use crate::store::{STORE_TIMEOUT, StoreError, StoreErrorKind};
@@ -30,6 +30,8 @@ pub(super) struct Session {
     pub(super) connection: Connection,
     pub(super) files: OpenFiles,
     is_migrating: bool,
+    /// The time of the last commit that checked for a jump of the clock.
+    clock: clock::Reading,
     /// Whether the connection must be replaced before the next transaction.
     pub(super) is_spoiled: bool,
     /// When the connection last changed something, unless it has emptied the log since then.
@@ -68,6 +70,7 @@ impl Session {
             is_migrating: migration::is_unfinished(&connection)?,
             connection,
             files: OpenFiles::new(paths)?,
+            clock: clock::Reading::now(),
             is_spoiled: false,
             // A process that was killed may have left erased payloads in the log.
             changed_at: (mode == Mode::CreateOrMigrate).then(Instant::now),
@@ -99,11 +102,13 @@ impl Session {
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T>,
     ) -> Result<T> {
         let changes_before = self.connection.total_changes();
-        let result = self.transaction().and_then(|mut tx| work(&mut tx));
+        let now = clock::Reading::now();
+        let result = self.transaction(now).and_then(|mut tx| work(&mut tx));
         let has_changes = self.connection.total_changes() != changes_before;
         let ended = self.end(result.is_ok(), has_changes);
         let output = result?;
         ended?;
+        self.clock = now;
         Ok(output)
     }
 
@@ -158,12 +163,13 @@ impl Session {
         self.run(|tx| step(tx))
     }
 
-    fn transaction(&mut self) -> Result<Transaction<'_>> {
+    fn transaction(&mut self, now: clock::Reading) -> Result<Transaction<'_>> {
         // Another process may have finished the migration.
         self.is_migrating = self.is_migrating && migration::is_unfinished(&self.connection)?;
         let mut tx = Transaction::new(&self.connection, &self.files.paths);
         tx.is_migrating = self.is_migrating;
         tx.budget = Budget::measure(&self.files);
+        clock::extend_leases(&tx, self.clock, now)?;
         Ok(tx)
     }
 

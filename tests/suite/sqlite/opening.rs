@@ -33,6 +33,9 @@ async fn a_failure_to_open_has_a_kind_and_a_source() {
     let missing = error_of("none/x.db").await;
     let cause = find_source::<std::io::Error>(&missing).unwrap();
     assert_eq!(cause.kind(), std::io::ErrorKind::NotFound);
+
+    let in_memory = SqliteStore::open(":memory:").await.unwrap_err();
+    assert!(in_memory.to_string().contains("needs a file"));
 }
 
 #[tokio::test]
@@ -133,7 +136,7 @@ async fn a_newer_schema_a_corrupt_file_and_a_missing_folder_are_named_at_start_u
         ("webhooks.db", "version 99, newer"),
         ("corrupt.db", "not a database"),
         ("none/x.db", "No such file"),
-        (":memory:", "needs a file"),
+        (":memory:", "must be durable"),
     ] {
         let mut serve = cli(dir.path(), &format!("serve --inbox sqlite:{file}"));
         run(&mut serve).await.fails_with(cause);
