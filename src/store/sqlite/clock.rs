@@ -85,7 +85,10 @@ pub(super) fn trusted_now(tx: &Transaction<'_>) -> Result<i64> {
     if clock != stored {
         tx.execute(
             "UPDATE webhook_clock SET trusted_at = :trusted_at, suspect_since = :suspect_since",
-            named_params! { ":trusted_at": clock.trusted_at, ":suspect_since": clock.suspect_since },
+            named_params! {
+                ":trusted_at": clock.trusted_at,
+                ":suspect_since": clock.suspect_since,
+            },
         )?;
     }
     Ok(match clock.suspect_since {

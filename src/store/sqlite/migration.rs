@@ -63,7 +63,8 @@ pub(super) fn move_queue(tx: &Transaction<'_>) -> Result<bool> {
     Ok(!numbers.is_empty())
 }
 
-/// Moves a batch of finished deliveries, or drops the old tables. Returns whether there may be more.
+/// Moves a batch of finished deliveries, or drops the old tables once they are empty.
+/// Returns whether there may be more.
 pub(super) fn move_history(tx: &Transaction<'_>) -> Result<bool> {
     let numbers = move_batch(
         tx,

@@ -198,7 +198,7 @@ mod tests {
         connection
     }
 
-    /// Lists everything in pages of this size, and returns how many thousand instructions that took.
+    /// Lists everything in pages, and returns how many thousand instructions that took.
     fn cost_of_listing(connection: &mut Connection, state: State, page_size: u32) -> u64 {
         let cost = Arc::new(AtomicU64::new(0));
         let counter = cost.clone();

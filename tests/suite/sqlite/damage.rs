@@ -24,7 +24,7 @@ async fn store_deliveries(dir: &Path, total: usize, size: usize) {
     }
 }
 
-/// Drains the inbox, and checks that only the damaged deliveries are dead and that nothing is stuck.
+/// Drains the inbox, and checks that only the damaged deliveries die and nothing is stuck.
 async fn only_the_damaged_die(dir: &Path, total: usize, size: usize, damaged: &[usize]) {
     let inbox = open_inbox(dir).await;
     inbox

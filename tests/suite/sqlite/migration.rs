@@ -23,8 +23,8 @@ const ENTRIES_IN_FORMAT_1: &str = "
 
 /// The same columns in format 2.
 const ENTRIES_IN_FORMAT_2: &str = "
-    SELECT h.number, r.key, fingerprint, h.ordering_key, receiver, id, h.event, h.action, repository,
-           repository_id, tenant, secret_label, h.size, h.received_at,
+    SELECT h.number, r.key, fingerprint, h.ordering_key, receiver, id, h.event, h.action,
+           repository, repository_id, tenant, secret_label, h.size, h.received_at,
            o.state, o.attempts, finished_at,
            j.ordering_key, position, j.state, j.attempts, crashes, token, queued_at, due_at, error,
            payload, j.key_id
