@@ -31,7 +31,6 @@ pub struct PostgresStore {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
     Migrate,
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     Existing,
 }
 

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
 use super::error::Result;
-use crate::store::sql::{Compatibility, check_format, pending_migrations};
+use crate::store::sql::{Compatibility, check_format};
 
 const MIGRATIONS: &[&str] = &[
     include_str!("sql/schema_1.sql"),
@@ -37,7 +37,10 @@ pub(super) fn upgrade(connection: &mut Connection) -> Result<()> {
     transaction.execute_batch(
         "CREATE TABLE IF NOT EXISTS webhook_schema (version INTEGER PRIMARY KEY) STRICT",
     )?;
-    for (version, migration) in pending_migrations(MIGRATIONS, found.min(FORMAT))? {
+    for (version, migration) in (1..).zip(MIGRATIONS) {
+        if version <= found {
+            continue;
+        }
         without_checking_views(&transaction, migration)?;
         transaction.execute("INSERT INTO webhook_schema (version) VALUES (?)", [version])?;
     }

@@ -11,7 +11,7 @@ use crate::worker::ending::Ending;
 
 /// How long a claim waits for the handlers of the last batch. If they are quick, they all end in
 /// this time and leave room for a whole batch, rather than for one delivery after another.
-const BATCH_WINDOW: Duration = Duration::from_millis(1);
+pub(super) const BATCH_WINDOW: Duration = Duration::from_millis(1);
 
 /// A claim that passes over undecryptable entries can be slow. The worker then rests for this many
 /// times as long as the claim took.

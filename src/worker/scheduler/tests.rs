@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use super::claims::BATCH_WINDOW;
 use super::*;
 use crate::store::{Digest, Job, Next, State};
 use crate::worker::CircuitBreaker;
