@@ -17,7 +17,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::tls::{self, Trust};
+use super::tls;
 use crate::body::Buffered;
 use crate::error::{BoxError, ConfigError};
 
@@ -59,7 +59,7 @@ impl Client {
         builder.pool_timer(TokioTimer::new());
 
         let transport = if uri.scheme() == Some(&Scheme::HTTPS) {
-            let config = tls::client_config(Trust::SystemRoots)
+            let config = tls::client_config()
                 .map_err(|error| ConfigError::caused_by("cannot use https", error))?;
             tcp.enforce_http(false);
             Transport::Tls(builder.build(HttpsConnector::from((tcp, config))))
