@@ -46,6 +46,8 @@ mod guards;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "postgres")]
+mod postgres_connect;
+#[cfg(feature = "postgres")]
 mod postgres_faults;
 #[cfg(feature = "recovery")]
 mod recovery;

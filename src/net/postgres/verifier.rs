@@ -198,7 +198,9 @@ fn check_web_chain(
     now: UnixTime,
     algorithms: Algorithms<'_>,
 ) -> Result<(), Error> {
-    let certificate = ParsedCertificate::try_from(end_entity)?;
+    // rustls cannot follow a version 1 certificate to its issuer.
+    let certificate =
+        ParsedCertificate::try_from(end_entity).map_err(|_| CertificateError::UnknownIssuer)?;
     verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, algorithms)
 }
 
