@@ -3,7 +3,6 @@
 use std::io;
 use std::net::TcpListener;
 
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -59,7 +58,8 @@ async fn handshake(certificate: &str, key: &str, query: &str) -> io::Result<Serv
 
 /// Returns settings that present `certificate` and sign with `key`, whether or not they match.
 fn server_config(certificate: &str, key: &str) -> ServerConfig {
-    let provider = Arc::new(default_provider());
+    #[allow(deprecated, reason = "ring is the provider that every test build has")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
     let chain = vec![CertificateDer::from_pem_file(certificate).unwrap()];
     let key = PrivateKeyDer::from_pem_file(key).unwrap();
     let pair = CertifiedKey::new(chain, provider.key_provider.load_private_key(key).unwrap());
