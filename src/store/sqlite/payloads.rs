@@ -6,7 +6,7 @@
 //! Neither touches the pages of any other row.
 
 use bytes::Bytes;
-use rusqlite::types::ValueRef;
+use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, named_params};
 
 use super::error::{Error, Result};
@@ -113,14 +113,15 @@ pub(super) fn has_checksum(payload: &[u8], expected: Option<i64>) -> bool {
 
 fn read_unchecked(connection: &Connection, number: i64) -> Result<Option<Bytes>> {
     let mut result = read_from(connection, TABLE, number);
+    if let Ok(Some(_)) = result {
+        return result;
+    }
     for table in tables_set_aside(connection)? {
-        if matches!(result, Ok(Some(_))) {
-            break;
-        }
-        // The damage in one table can hide whether it has the row, so the others are tried too.
         match read_from(connection, &table, number) {
+            Ok(Some(payload)) => return Ok(Some(payload)),
             Ok(None) => {}
-            other => result = other,
+            // Damage can hide that a table does not have the row, so the others are tried too.
+            Err(error) => result = Err(error),
         }
     }
     result
@@ -129,14 +130,16 @@ fn read_unchecked(connection: &Connection, number: i64) -> Result<Option<Bytes>>
 fn read_from(connection: &Connection, table: &str, number: i64) -> Result<Option<Bytes>> {
     let payload = connection
         .prepare_cached(&format!("SELECT payload FROM {table} WHERE number = ?"))?
-        .query_row([number], |row| match row.get_ref(0)? {
-            ValueRef::Blob(payload) => Ok(Ok(Bytes::copy_from_slice(payload))),
-            _ => Ok(Err(damaged())),
-        })
+        .query_row([number], |row| row.get(0))
         .optional()
-        .map_err(Error::from_payloads)?
-        .transpose()?;
-    Ok(payload.filter(|payload| table == TABLE || !payload.is_empty()))
+        .map_err(Error::from_payloads)?;
+    match payload {
+        None => Ok(None),
+        // This is how a payload is erased in a table that has been set aside.
+        Some(Value::Blob(payload)) if payload.is_empty() && table != TABLE => Ok(None),
+        Some(Value::Blob(payload)) => Ok(Some(payload.into())),
+        Some(_) => Err(damaged()),
+    }
 }
 
 /// Returns the table that was set aside with this payload in it, unless the payload is damaged.

@@ -48,6 +48,8 @@ impl<'a> Transaction<'a> {
             return Ok(probe);
         }
         let probe = connection::open(self.paths)?;
+        // Otherwise every statement would take and release its own locks.
+        probe.execute_batch("BEGIN")?;
         Ok(self.probe.get_or_init(|| probe))
     }
 

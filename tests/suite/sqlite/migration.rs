@@ -94,13 +94,22 @@ fn unmoved(connection: &Connection) -> Option<i64> {
 #[cfg(feature = "cli")]
 #[tokio::test]
 async fn a_migration_that_is_killed_again_and_again_ends_whole() {
+    let mut kills = 0;
+    while kills < rounds(4) {
+        kills += migrate_under_kills().await;
+    }
+}
+
+/// Checks that a file migrates whole, and returns how often the migration was killed midway.
+#[cfg(feature = "cli")]
+async fn migrate_under_kills() -> usize {
     let dir = scratch();
     let connection = create_format_1(dir.path(), 600);
-    add_history(&connection, 1000 * rounds(8));
+    add_history(&connection, 8000);
     drop(connection);
     let expected = rows(dir.path(), ENTRIES_IN_FORMAT_1);
 
-    let mut left_after_kills = Vec::new();
+    let mut kills = 0;
     let mut left = Some(expected.len() as i64);
     while left.is_some() {
         let mut server = Process::spawn(&mut cli(dir.path(), "serve --no-worker"));
@@ -113,13 +122,13 @@ async fn a_migration_that_is_killed_again_and_again_ends_whole() {
         sleep(ms(fastrand::u64(0..30))).await;
         server.kill();
         left = unmoved(&connection);
-        left_after_kills.extend(left);
+        kills += usize::from(left.is_some());
     }
 
-    assert!(left_after_kills.len() > 1, "{left_after_kills:?}");
     assert!(rows(dir.path(), ENTRIES_IN_FORMAT_2) == expected);
     let check: String = select(&open(dir.path()).await, "PRAGMA integrity_check").await;
     assert_eq!(check, "ok");
+    kills
 }
 
 #[cfg(feature = "cli")]
