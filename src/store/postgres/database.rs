@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 use super::checkout::Connections;
-use super::driver::{Param, Rows};
+use super::driver::{BEGIN, Param, Rows};
 use crate::store::{StoreError, StoreErrorKind, fresh_token, timed};
 
 /// The most calls, and so the most pooled connections, at once.
@@ -30,11 +30,6 @@ const BYTES_PER_SECOND: usize = 2 << 20;
 
 /// A report may read the whole history.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// The functions rely on each statement seeing what was committed before it started. The timeout
-/// frees their locks if this process freezes before its `COMMIT`.
-const BEGIN: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '2s'";
 
 pub(super) struct Database {
     pub(super) connections: Connections,

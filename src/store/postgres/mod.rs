@@ -1,12 +1,14 @@
 //! The inbox and inline receipts in PostgreSQL.
 //!
 //! The logic is in the SQL functions of `sql/logic/`. The Rust code batches calls to them, and
-//! gives each call a deadline. Only `driver/` and `target/` know which client library is in use.
+//! gives each call a deadline. Only `driver/` and `connect/` know which client library is in use.
 
 mod accept_batch;
 mod admin;
 mod batcher;
 mod checkout;
+#[cfg(feature = "postgres")]
+mod connect;
 mod database;
 mod driver;
 mod inbox;
@@ -15,8 +17,6 @@ mod receipts;
 mod rows;
 mod schema;
 mod store;
-#[cfg(feature = "postgres")]
-mod target;
 mod wakeups;
 
 #[cfg(feature = "postgres")]

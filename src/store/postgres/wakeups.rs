@@ -91,7 +91,10 @@ async fn listen(driver: &dyn Driver, local: &watch::Sender<()>) -> Result<(), St
         return Ok(());
     };
     // Behind a pooler, LISTEN would stick to a session that other clients go on to use.
-    let is_direct = listener.run(concat!("SELECT name ", from_direct_session!()));
+    let is_direct = listener.run(concat!(
+        "SELECT name ",
+        from_direct_session!("application_name")
+    ));
     if !timed(STORE_TIMEOUT, is_direct).await? {
         return Ok(());
     }

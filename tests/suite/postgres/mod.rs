@@ -196,7 +196,8 @@ fn notify_wakes_a_worker_elsewhere_and_polling_stands_in_behind_pgbouncer() {
         wakes(&database, database.store().await, working, HOUR).await;
 
         let pooled = Database::on("TEST_PGBOUNCER_URL").await;
-        wakes(&pooled, pooled.store().await, pooled.store().await, ms(250)).await;
+        let working = driver.store(&pooled.url).await;
+        wakes(&pooled, pooled.store().await, working, ms(250)).await;
     });
 }
 

@@ -14,11 +14,20 @@ use async_trait::async_trait;
 use crate::error::{BoxError, chain};
 use crate::store::{StoreError, StoreErrorKind};
 
-/// Selects a row only if this session was started by our own connection request. A pooler opens its
-/// sessions itself, and gives them each client's name afterwards.
+/// The functions rely on each statement seeing what was committed before it started. The timeout
+/// frees their locks if this process freezes before its `COMMIT`.
+pub(super) const BEGIN: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '2s'";
+
+/// Selects a row only if this session was started by our own connection request, which sent this
+/// setting. A pooler opens its sessions itself, and gives them each client's settings afterwards.
 macro_rules! from_direct_session {
-    () => {
-        "FROM pg_settings WHERE name = 'application_name' AND source = 'client'"
+    ($setting:literal) => {
+        concat!(
+            "FROM pg_settings WHERE name = '",
+            $setting,
+            "' AND source = 'client'"
+        )
     };
 }
 pub(super) use from_direct_session;

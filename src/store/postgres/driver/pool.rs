@@ -8,8 +8,8 @@ use tokio_postgres::Client;
 
 use super::from_direct_session;
 use crate::error::BoxError;
+use crate::store::postgres::connect::Target;
 use crate::store::postgres::database::MAX_CALLS;
-use crate::store::postgres::target::Target;
 
 /// A pool of tokio-postgres connections.
 ///
@@ -67,7 +67,7 @@ const NOTICE_A_VANISHED_CLIENT: &str = concat!(
             set_config('tcp_keepalives_interval', '5', false),
             set_config('tcp_keepalives_count', '4', false),
             set_config('tcp_user_timeout', '50s', false) ",
-    from_direct_session!()
+    from_direct_session!("application_name")
 );
 
 /// The pool that the store opens when it is given a URL.

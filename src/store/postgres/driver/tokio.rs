@@ -9,8 +9,8 @@ use tokio_postgres::{AsyncMessage, Client, Transaction};
 
 use super::pool::{DefaultPool, PostgresPool};
 use super::{Connection, Driver, Listener, Param, Row, Rows, unavailable};
+use crate::store::postgres::connect::{self, Target};
 use crate::store::postgres::store::{Access, PostgresStore};
-use crate::store::postgres::target::{self, Target};
 use crate::store::{StoreError, Ticket};
 
 impl PostgresStore {
@@ -173,7 +173,7 @@ impl<P: PostgresPool> Drop for Pooled<P> {
 
 struct TokioListener {
     client: Client,
-    connection: target::Connection,
+    connection: connect::Connection,
     /// Whether a notification arrived while a statement ran.
     is_notified: bool,
 }
@@ -200,7 +200,7 @@ impl Listener for TokioListener {
     }
 }
 
-async fn next_notification(connection: &mut target::Connection) -> Result<(), StoreError> {
+async fn next_notification(connection: &mut connect::Connection) -> Result<(), StoreError> {
     while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
         if let AsyncMessage::Notification(_) = message.map_err(store_error)? {
             return Ok(());

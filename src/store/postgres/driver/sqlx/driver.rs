@@ -1,5 +1,7 @@
 //! The driver for one version of sqlx, which the parent module names.
 
+use std::sync::OnceLock;
+
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use tokio::time::timeout;
@@ -9,7 +11,7 @@ use super::sqlx::pool::PoolConnection;
 use super::sqlx::postgres::{PgConnection, PgListener, PgPoolOptions, PgRow};
 use super::sqlx::{self, Executor, PgPool, Postgres, Row as _};
 use crate::store::postgres::driver::{
-    self, Connection, Driver, Listener, Param, Row, Rows, unavailable,
+    self, BEGIN, Connection, Driver, Listener, Param, Row, Rows, from_direct_session, unavailable,
 };
 use crate::store::postgres::store::{Access, PostgresStore};
 use crate::store::{STORE_TIMEOUT, StoreError};
@@ -18,26 +20,54 @@ impl SqlxPool for PgPool {}
 
 impl Sealed for PgPool {
     fn open(self) -> BoxFuture<'static, Result<PostgresStore, StoreError>> {
-        Box::pin(PostgresStore::open(self, Access::Migrate))
+        let driver = SqlxDriver {
+            pool: self,
+            is_direct: OnceLock::new(),
+        };
+        Box::pin(PostgresStore::open(driver, Access::Migrate))
     }
 }
 
+/// sqlx sends this setting when it connects.
+const IS_DIRECT: &str = concat!("SELECT name ", from_direct_session!("DateStyle"));
+
+struct SqlxDriver {
+    pool: PgPool,
+    /// Whether the pool's connections lead to the server itself, and not to a pooler.
+    is_direct: OnceLock<bool>,
+}
+
 #[async_trait]
-impl Driver for PgPool {
+impl Driver for SqlxDriver {
     async fn connection(&self) -> Result<Box<dyn Connection>, StoreError> {
-        match self.acquire().await {
-            Ok(connection) => Ok(Box::new(Pooled(Some(connection)))),
-            Err(error @ sqlx::Error::PoolClosed) => Err(StoreError::new(error)),
-            Err(error) => Err(unavailable(error)),
-        }
+        let mut pooled = match self.pool.acquire().await {
+            Ok(connection) => Pooled {
+                connection: Some(connection),
+                is_direct: false,
+            },
+            Err(error @ sqlx::Error::PoolClosed) => return Err(StoreError::new(error)),
+            Err(error) => return Err(unavailable(error)),
+        };
+        pooled.is_direct = match self.is_direct.get() {
+            Some(is_direct) => *is_direct,
+            None => {
+                let rows = pooled
+                    .inner()
+                    .fetch_all(IS_DIRECT)
+                    .await
+                    .map_err(store_error)?;
+                *self.is_direct.get_or_init(|| !rows.is_empty())
+            }
+        };
+        Ok(Box::new(pooled))
     }
 
     async fn listener(&self) -> Result<Option<Box<dyn Listener>>, StoreError> {
-        if self.is_closed() {
+        if self.pool.is_closed() {
             return Ok(None);
         }
         // A listener keeps its connection for good, so it must not take one of the application's.
-        let options = (*self.connect_options())
+        let options = (*self.pool.connect_options())
             .clone()
             .application_name("tower-webhook");
         let own_pool = PgPoolOptions::new()
@@ -51,17 +81,40 @@ impl Driver for PgPool {
         listener.eager_reconnect(false);
         Ok(Some(Box::new(SqlxListener {
             listener,
-            application_pool: self.clone(),
+            application_pool: self.pool.clone(),
         })))
     }
 }
 
-/// It is `None` once it has been released.
-struct Pooled(Option<PoolConnection<Postgres>>);
+struct Pooled {
+    /// It is `None` once it has been released.
+    connection: Option<PoolConnection<Postgres>>,
+    is_direct: bool,
+}
 
 impl Pooled {
     fn inner(&mut self) -> &mut PgConnection {
-        self.0.as_mut().expect("a released connection is not used")
+        self.connection
+            .as_mut()
+            .expect("a released connection is not used")
+    }
+
+    async fn fetch(&mut self, sql: &'static str, params: &[Param<'_>]) -> Result<Rows, StoreError> {
+        let mut query = sqlx::query(sql).persistent(self.is_direct);
+        for param in params {
+            query = match param {
+                Param::Bool(value) => query.bind(value),
+                Param::Int(value) => query.bind(value),
+                Param::Text(value) => query.bind(value),
+                Param::Bytes(value) => query.bind(value),
+                Param::Bools(values) => query.bind(values),
+                Param::Ints(values) => query.bind(values),
+                Param::Texts(values) => query.bind(values),
+                Param::Blobs(values) => query.bind(values),
+            };
+        }
+        let rows = query.fetch_all(self.inner()).await.map_err(store_error)?;
+        Ok(rows.into_iter().map(|row| Box::new(row) as _).collect())
     }
 }
 
@@ -73,11 +126,15 @@ impl Connection for Pooled {
         sql: &'static str,
         params: &[Param<'_>],
     ) -> Result<Rows, StoreError> {
-        let Some(begin) = begin else {
-            return fetch(self.inner(), sql, params).await;
+        let begin = match begin {
+            Some(begin) => begin,
+            None if self.is_direct => return self.fetch(sql, params).await,
+            // sqlx prepares a statement in one round trip and runs it in the next. Outside a
+            // transaction, a pooler may send the two to different sessions.
+            None => BEGIN,
         };
         let rows = match self.script(begin).await {
-            Ok(()) => fetch(self.inner(), sql, params).await,
+            Ok(()) => self.fetch(sql, params).await,
             Err(error) => Err(error),
         };
         // After an error, this rolls back.
@@ -93,7 +150,7 @@ impl Connection for Pooled {
     fn release(mut self: Box<Self>) {
         // Dropping the connection would do this too. But sqlx pings it on the way and sets no time
         // limit, so one that has just gone silent would keep its place in the pool.
-        if let Some(mut connection) = self.0.take() {
+        if let Some(mut connection) = self.connection.take() {
             tokio::spawn(timeout(STORE_TIMEOUT, connection.return_to_pool()));
         }
     }
@@ -101,32 +158,10 @@ impl Connection for Pooled {
 
 impl Drop for Pooled {
     fn drop(&mut self) {
-        if let Some(connection) = self.0.take() {
+        if let Some(connection) = self.connection.take() {
             drop(connection.detach());
         }
     }
-}
-
-async fn fetch(
-    connection: &mut PgConnection,
-    sql: &'static str,
-    params: &[Param<'_>],
-) -> Result<Rows, StoreError> {
-    let mut query = sqlx::query(sql);
-    for param in params {
-        query = match param {
-            Param::Bool(value) => query.bind(value),
-            Param::Int(value) => query.bind(value),
-            Param::Text(value) => query.bind(value),
-            Param::Bytes(value) => query.bind(value),
-            Param::Bools(values) => query.bind(values),
-            Param::Ints(values) => query.bind(values),
-            Param::Texts(values) => query.bind(values),
-            Param::Blobs(values) => query.bind(values),
-        };
-    }
-    let rows = query.fetch_all(connection).await.map_err(store_error)?;
-    Ok(rows.into_iter().map(|row| Box::new(row) as _).collect())
 }
 
 struct SqlxListener {
