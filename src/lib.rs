@@ -94,6 +94,8 @@ mod manual {
     mod inbox {}
     #[doc = include_str!("../docs/stores.md")]
     mod stores {}
+    #[doc = include_str!("../docs/postgres.md")]
+    mod postgres {}
     #[doc = include_str!("../docs/senders.md")]
     mod senders {}
     #[doc = include_str!("../docs/operations.md")]

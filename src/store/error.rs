@@ -35,7 +35,7 @@ pub struct StoreError {
 pub enum StoreErrorKind {
     /// Another worker has taken the delivery over, or it is completed already. Nothing was written.
     TakenOver,
-    /// The store has reached its limit, so the delivery was not stored.
+    /// The inbox has reached its limit, or the store has no room left, so the delivery was not stored.
     Full,
     /// The store did not answer in time. The change may or may not have been made.
     Timeout,
@@ -46,7 +46,7 @@ pub enum StoreErrorKind {
     Damaged,
     /// A newer version of this crate has migrated the database. Upgrade this program.
     NewerSchema,
-    /// Any other failure, such as a full disk. The change may or may not have been made.
+    /// Any other failure. The change may or may not have been made.
     Other,
 }
 

@@ -61,7 +61,7 @@ CREATE TABLE tower_webhook.inbox_receipts (
 CREATE UNIQUE INDEX inbox_receipts_fingerprint ON tower_webhook.inbox_receipts (fingerprint)
 WHERE fingerprint IS NOT NULL;
 
--- What lists show of each delivery. A row is written once, and no accept or claim reads it.
+-- What lists show of each delivery. A row is written once, and no claim reads it.
 CREATE TABLE tower_webhook.history (
     number        bigint PRIMARY KEY,
     received_at   timestamptz NOT NULL,
