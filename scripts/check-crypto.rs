@@ -16,7 +16,7 @@ async fn main() -> Result<(), BoxError> {
     let secrets = Secrets::new("a secret")?;
     let key = fs::read(env::var("KEY_FILE")?)?;
     let plain_server = env::var("TEST_POSTGRES_URL")?;
-    let tls_server = env::var("TEST_FAULTY_POSTGRES_URL")?.replace("127.0.0.1", "localhost");
+    let tls_server = env::var("TEST_TLS_POSTGRES_URL")?.replace("127.0.0.1", "localhost");
     let roots = format!("{}/ca.pem", env::var("TEST_CERTIFICATES")?);
     let verified_server = format!("{tls_server}?sslmode=verify-full&sslrootcert={roots}");
     let redis = env::var("TEST_REDIS_URL")?;
