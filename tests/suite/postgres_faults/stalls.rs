@@ -1,5 +1,7 @@
 //! Every call has a deadline that fits its work, and leaves nothing behind on the server.
 
+use std::ops::Range;
+
 use futures_util::future::{join_all, try_join};
 
 use super::census::{Census, MOST_CONNECTIONS, wait_for_usual_connections};
@@ -96,6 +98,40 @@ impl<'a> Replicas<'a> {
 
 #[test]
 #[ignore = "needs servers; run scripts/test"]
+fn a_burst_takes_few_connections_and_is_accepted_though_all_of_them_go_silent() {
+    on_each_driver(async |driver| {
+        let postgres = Postgres::new().await;
+        let proxy = Proxy::to(postgres.addr()).await;
+        let url = application_url("store", &[proxy.addr()]);
+        let store = driver.store(&url).await;
+        let census = Census::default();
+        census.watch(&postgres);
+        // After a failure, the store checks each connection before it uses it.
+        tokio::join!(proxy.cut_replies(3), accept_a_burst(&store, 0..100));
+
+        accept_a_burst(&store, 100..200).await;
+        wait_for_usual_connections(&postgres).await;
+        proxy.silence_connections();
+        accept_a_burst(&store, 200..300).await;
+        let peak = census.take_peak();
+        assert!(peak <= MOST_CONNECTIONS, "it had {peak} connections");
+    });
+}
+
+/// Accepts these pushes at once, beside as many lookups, which share no batch.
+async fn accept_a_burst(store: &PostgresStore, numbers: Range<usize>) {
+    let inbox = Inbox::new("test", store.clone());
+    join_all(numbers.map(async |number| {
+        let delivery = push(number).delivery();
+        let lookup = store.is_completed(Digest([0; 16]));
+        let (_, accepted) = tokio::join!(lookup, inbox.accept(&delivery));
+        accepted.unwrap();
+    }))
+    .await;
+}
+
+#[test]
+#[ignore = "needs servers; run scripts/test"]
 fn the_backlog_is_counted_again_after_a_count_on_a_silent_connection() {
     const MAX_BACKLOG: usize = 5;
     /// After this long, the next delivery starts a count in the background.
@@ -171,6 +207,28 @@ fn eight_deliveries_of_ten_megabytes_pass_a_link_of_100_megabits() {
         assert!(handled.iter().all(|delivery| delivery.attempt() == 1));
         let intact = handled.iter().filter(|large| *large.raw_body() == body);
         assert_eq!(intact.count(), LARGE);
+    });
+}
+
+#[test]
+#[ignore = "needs servers; run scripts/test"]
+fn a_slow_upload_is_accepted_where_the_store_must_open_a_transaction() {
+    const SERIALIZABLE: &str =
+        "ALTER DATABASE postgres SET default_transaction_isolation = serializable";
+
+    let body = incompressible_json(1_000_000);
+    on_each_driver(async |driver| {
+        let postgres = Postgres::new().await;
+        postgres.execute(SERIALIZABLE).await;
+        let proxy = Proxy::to(postgres.addr()).await;
+        let url = application_url("store", &[proxy.addr()]);
+        // A loaded machine may need more than one try.
+        let inbox = Inbox::new("test", driver.store(&url).await).store_timeout(ms(60_000));
+
+        // The upload takes 2.5 s, during which the server sees an idle transaction.
+        proxy.throttle(3_400_000);
+        let delivery = TestDelivery::new("gollum", body.clone()).delivery();
+        inbox.accept(&delivery).await.unwrap();
     });
 }
 
