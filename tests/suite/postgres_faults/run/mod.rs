@@ -121,10 +121,11 @@ async fn endure_one(site: &mut Site, load: &Load, fault: Fault, outage: Duration
     Figures::new(&sent, ended, handling_again, site.census.take_peak())
 }
 
-/// Waits for the effect of any delivery from number `first` on.
+/// Waits for one more effect of a delivery from number `first` on.
 async fn wait_until_one_is_handled(site: &Site, first: usize) {
     let effects = site.effects().await;
-    eventually(async || !effects.from(first).await.is_empty()).await;
+    let before = effects.from(first).await.len();
+    eventually(async || effects.from(first).await.len() > before).await;
 }
 
 /// Waits for the effects of all deliveries from number `first` on that have been sent so far and
