@@ -12,7 +12,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::driver::{Connection, Driver, Param};
-use crate::store::StoreError;
+use crate::store::{StoreError, timed};
 
 /// After a failure, the pool's idle connections may be dead too. For this long, each is checked
 /// before it is used.
@@ -23,6 +23,10 @@ const HEDGE_DELAY: Duration = Duration::from_millis(200);
 
 /// How long each of those further requests may take.
 const HEDGE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long the check of a connection may take. A silent one must not keep its place in the pool,
+/// or the further requests would find none.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Each call holds an advisory lock on its number; see `tower_webhook.enter`.
 const TERMINATE_CALLS: &str = "
@@ -90,7 +94,8 @@ impl Connections {
         };
         if !abandoned.is_empty() {
             let calls = [Param::ints(&abandoned, |call| *call)];
-            match connection.query(None, TERMINATE_CALLS, &calls).await {
+            let terminating = connection.query(None, TERMINATE_CALLS, &calls);
+            match timed(CHECK_TIMEOUT, terminating).await {
                 Err(error) if error.is_outage() => return Err(error),
                 // A user who may not terminate backends can still do everything else.
                 Err(error) => error.context("cannot end an abandoned call").report(),
@@ -100,7 +105,7 @@ impl Connections {
                 .abandoned
                 .retain(|call| !abandoned.contains(call));
         } else if is_suspect {
-            connection.script("").await?;
+            timed(CHECK_TIMEOUT, connection.script("")).await?;
         }
         Ok(connection)
     }

@@ -1,5 +1,6 @@
 //! Calls the store's SQL functions, each within a deadline.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ pub(super) struct Database {
     pub(super) is_migrated: AtomicBool,
     /// What opens a transaction around each call, or `None` if the server's defaults will do.
     begin: Option<&'static str>,
-    calls: Semaphore,
+    calls: Arc<Semaphore>,
     reports: Semaphore,
     doublings: AtomicU32,
 }
@@ -48,7 +49,7 @@ impl Database {
             connections,
             is_migrated: AtomicBool::new(false),
             begin: (!is_read_committed).then_some(BEGIN),
-            calls: Semaphore::new(MAX_CALLS),
+            calls: Arc::new(Semaphore::new(MAX_CALLS)),
             reports: Semaphore::new(MAX_REPORTS),
             doublings: AtomicU32::new(0),
         }
@@ -96,10 +97,10 @@ impl Database {
         let number = fresh_token()?;
         params.insert(0, Param::int(number));
         let checkout = async {
-            let turn = self.calls.acquire().await;
+            let turn = self.calls.clone().acquire_owned().await.ok();
             Ok((turn, self.connections.get().await?))
         };
-        let (_turn, mut connection) = timed(CHECKOUT_TIMEOUT, checkout)
+        let (turn, mut connection) = timed(CHECKOUT_TIMEOUT, checkout)
             .await
             .map_err(|error| error.context("cannot get a connection"))?;
 
@@ -114,7 +115,7 @@ impl Database {
             Ok(Err(error)) if error.kind() == StoreErrorKind::Unavailable => Err(error),
             Ok(answer) => {
                 call.answered();
-                connection.release();
+                connection.release(turn);
                 answer
             }
         };

@@ -62,7 +62,7 @@ pub(super) async fn open(driver: impl Driver, access: Access) -> Result<Database
     let is_read_committed = timed(OPEN_TIMEOUT, async {
         let mut connection = connections.get().await?;
         let is_read_committed = check_server(&mut *connection, access).await?;
-        connection.release();
+        connection.release(None);
         retry(OPEN_TIMEOUT, || prepare(&connections, access)).await?;
         Ok(is_read_committed)
     })
@@ -122,7 +122,7 @@ async fn prepare(connections: &Connections, access: Access) -> Result<(), StoreE
             return Err(error.context("cannot create or migrate the schema `tower_webhook`"));
         }
     }
-    connection.release();
+    connection.release(None);
     Ok(())
 }
 

@@ -43,6 +43,14 @@ async fn a_damaged_payload_alone_becomes_a_dead_letter_and_can_be_discarded() {
         inbox.accept(&delivery.delivery()).await.unwrap();
     }
     database.execute(LOSE_A_CHUNK).await;
+    // A deleted chunk stays readable until it is vacuumed, which other tests' transactions delay.
+    let client = connect(&database.url).await;
+    eventually(async || {
+        client.batch_execute("VACUUM").await.unwrap();
+        let read = "SELECT md5(payload) FROM tower_webhook.payloads";
+        client.batch_execute(read).await.is_err()
+    })
+    .await;
 
     let drained = inbox
         .worker(Seen::default().succeeding())

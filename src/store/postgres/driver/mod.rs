@@ -9,15 +9,14 @@ mod tokio;
 
 use std::error::Error;
 
+use ::tokio::sync::OwnedSemaphorePermit;
 use async_trait::async_trait;
 
 use crate::error::{BoxError, chain};
 use crate::store::{StoreError, StoreErrorKind};
 
-/// The functions rely on each statement seeing what was committed before it started. The timeout
-/// frees their locks if this process freezes before its `COMMIT`.
-pub(super) const BEGIN: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '2s'";
+/// The functions rely on each statement seeing what was committed before it started.
+pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 /// Selects a row only if this session was started by our own connection request, which sent this
 /// setting. A pooler opens its sessions itself, and gives them each client's settings afterwards.
@@ -55,8 +54,9 @@ pub(super) trait Connection: Send {
     /// Runs several statements as one transaction.
     async fn script(&mut self, sql: &'static str) -> Result<(), StoreError>;
 
-    /// Returns the connection to its pool.
-    fn release(self: Box<Self>);
+    /// Returns the connection to its pool, and drops `turn` once it is there. A call that started
+    /// sooner would make the pool open another connection.
+    fn release(self: Box<Self>, turn: Option<OwnedSemaphorePermit>);
 }
 
 /// A connection that receives notifications.

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 
 use async_trait::async_trait;
 use futures_util::future::join3;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Transaction};
 
@@ -158,7 +159,7 @@ impl<P: PostgresPool> Connection for Pooled<P> {
         self.client().batch_execute(sql).await.map_err(store_error)
     }
 
-    fn release(mut self: Box<Self>) {
+    fn release(mut self: Box<Self>, _turn: Option<OwnedSemaphorePermit>) {
         self.0 = None;
     }
 }

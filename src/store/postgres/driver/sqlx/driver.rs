@@ -1,20 +1,22 @@
 //! The driver for one version of sqlx, which the parent module names.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::super::{Sealed, SqlxPool};
 use super::sqlx::pool::PoolConnection;
 use super::sqlx::postgres::{PgConnection, PgListener, PgPoolOptions, PgRow};
 use super::sqlx::{self, Executor, PgPool, Postgres, Row as _};
+use crate::store::StoreError;
 use crate::store::postgres::driver::{
     self, BEGIN, Connection, Driver, Listener, Param, Row, Rows, from_direct_session, unavailable,
 };
 use crate::store::postgres::store::{Access, PostgresStore};
-use crate::store::{STORE_TIMEOUT, StoreError};
 
 impl SqlxPool for PgPool {}
 
@@ -27,6 +29,9 @@ impl Sealed for PgPool {
         Box::pin(PostgresStore::open(driver, Access::Migrate))
     }
 }
+
+/// How long a connection may take to get back into the pool before it is closed.
+const RETURN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// sqlx sends this setting when it connects.
 const IS_DIRECT: &str = concat!("SELECT name ", from_direct_session!("DateStyle"));
@@ -67,9 +72,10 @@ impl Driver for SqlxDriver {
             return Ok(None);
         }
         // A listener keeps its connection for good, so it must not take one of the application's.
-        let options = (*self.pool.connect_options())
-            .clone()
-            .application_name("tower-webhook");
+        let mut options = (*self.pool.connect_options()).clone();
+        if options.get_application_name().is_none() {
+            options = options.application_name("tower-webhook");
+        }
         let own_pool = PgPoolOptions::new()
             .max_connections(1)
             .max_lifetime(None)
@@ -147,11 +153,15 @@ impl Connection for Pooled {
         Ok(())
     }
 
-    fn release(mut self: Box<Self>) {
+    fn release(mut self: Box<Self>, turn: Option<OwnedSemaphorePermit>) {
         // Dropping the connection would do this too. But sqlx pings it on the way and sets no time
         // limit, so one that has just gone silent would keep its place in the pool.
         if let Some(mut connection) = self.connection.take() {
-            tokio::spawn(timeout(STORE_TIMEOUT, connection.return_to_pool()));
+            let returned = timeout(RETURN_TIMEOUT, connection.return_to_pool());
+            tokio::spawn(async move {
+                let _ = returned.await;
+                drop(turn);
+            });
         }
     }
 }

@@ -26,7 +26,10 @@ END $$;
 -- commit, so that a store that has given the call up can find its backend in pg_locks and end it.
 CREATE OR REPLACE FUNCTION tower_webhook.enter(call bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_advisory_xact_lock_shared(call), tower_webhook.be_durable();
+    PERFORM pg_advisory_xact_lock_shared(call), tower_webhook.be_durable(),
+            -- This frees the call's locks if the store freezes before its COMMIT. Set any earlier,
+            -- it would also cut off a slow upload of the parameters.
+            set_config('idle_in_transaction_session_timeout', '2s', true);
 END $$;
 
 -- Makes the commit wait for the disk and the synchronous standbys, even if nothing has changed. A
