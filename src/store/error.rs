@@ -101,7 +101,6 @@ impl StoreError {
     }
 
     /// Says what was being done, and keeps the kind and the source.
-    #[allow(dead_code, reason = "only the optional stores use it")]
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         let context = match &self.context {
             Some(inner) => format!("{context}: {inner}"),

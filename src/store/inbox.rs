@@ -45,7 +45,8 @@ pub trait InboxStore: InboxAdmin {
     async fn claim(&self, request: &JobRequest) -> Result<Vec<Job>, StoreError>;
 
     /// Undoes a claim whose answer was lost, by settling each entry that still has its token with
-    /// [`Next::Release`](super::Next::Release).
+    /// [`Next::Release`](super::Next::Release). One that is completed already is only made due, so that
+    /// a later claim settles it.
     ///
     /// A worker calls this after every claim that failed, and claims again only once it succeeds.
     async fn release(&self, receiver: &str, token: i64) -> Result<(), StoreError>;

@@ -37,7 +37,7 @@ pub(crate) use self::request::{Audit, unverified};
 use self::throttle::Throttle;
 pub(crate) use self::worker::{
     AttemptLog, AttemptOutcome, attempt_span, circuit_closed, circuit_opened, crashed,
-    result_refused, routes_without_sender, uncommitted,
+    result_blocked, result_refused, routes_without_sender, uncommitted,
 };
 use crate::delivery::Delivery;
 

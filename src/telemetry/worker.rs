@@ -111,6 +111,13 @@ pub(crate) fn uncommitted(entry: i64, error: &str) {
     );
 }
 
+pub(crate) fn result_blocked(entry: i64) {
+    tracing::warn!(
+        entry,
+        "this result cannot be recorded until another transaction unlocks the delivery's row"
+    );
+}
+
 pub(crate) fn result_refused(entry: i64) {
     tracing::warn!(
         entry,

@@ -204,7 +204,9 @@ where
             }
             Answer::Settlement(Err(error)) => {
                 if self.scheduler.is_out_of_time() {
-                    return Err(error);
+                    let context =
+                        "some results were not recorded, so those deliveries will run again";
+                    return Err(error.context(context));
                 }
                 self.scheduler.settlement_failed(now);
                 self.on_store_error(error)?;

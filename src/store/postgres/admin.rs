@@ -14,7 +14,7 @@ use crate::store::{Digest, Entry, Filter, InboxAdmin, State, Stats, StoreError};
 impl InboxAdmin for PostgresStore {
     async fn receivers(&self) -> Result<Vec<String>, StoreError> {
         let sql = "SELECT inbox FROM tower_webhook.receivers($1)";
-        let names = self.database.call(sql, Vec::new()).await?;
+        let names = self.ask(sql, Vec::new()).await?;
         rows::each(names, |row| Ok(row.text("inbox")?.to_owned()))
     }
 

@@ -26,8 +26,8 @@ const SHORTEST_PATIENCE: Duration = Duration::from_secs(3);
 /// The patience doubles after a timeout, up to this many times, so that a slow server still works.
 const MAX_DOUBLINGS: u32 = 4;
 
-/// A call that sends much gets a second more for each of this many bytes.
-const BYTES_PER_SECOND: usize = 2 << 20;
+/// A call that sends much gets a millisecond more for each of this many bytes.
+const BYTES_PER_MILLISECOND: usize = 500;
 
 /// A report may read the whole history.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -64,7 +64,7 @@ impl Database {
     ) -> Result<Rows, StoreError> {
         let doublings = self.doublings.load(Relaxed);
         let patience = SHORTEST_PATIENCE * 2_u32.pow(doublings);
-        let transfer = Duration::from_secs((size(&params) / BYTES_PER_SECOND) as u64);
+        let transfer = Duration::from_millis((size(&params) / BYTES_PER_MILLISECOND) as u64);
         let (result, took) = self.run(sql, params, patience + transfer).await?;
 
         if took >= patience + transfer {

@@ -39,6 +39,7 @@ macro_rules! in_turn {
     ($($script:expr),+) => {
         concat!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s';",
+            "SET LOCAL statement_timeout = 0;",
             "SELECT pg_advisory_xact_lock(hashtext('tower_webhook'), 0);",
             $($script),+
         )
@@ -119,11 +120,38 @@ async fn prepare(connections: &Connections, access: Access) -> Result<(), StoreE
         if let Err(error) = result
             && found == before
         {
-            return Err(error.context("cannot create or migrate the schema `tower_webhook`"));
+            return Err(error.context(format!(
+                "cannot create or migrate the schema `tower_webhook`, which has version {} of \
+                 {FORMAT} of the tables and version {} of {LOGIC} of the functions",
+                found.format, found.logic
+            )));
         }
+    }
+    if access == Access::Migrate {
+        check_rights(&mut *connection).await?;
     }
     connection.release(None);
     Ok(())
+}
+
+/// A missing right would otherwise show only when a delivery needs it.
+async fn check_rights(connection: &mut dyn Connection) -> Result<(), StoreError> {
+    let sql = "
+        SELECT privilege || ' on ' || oid::regclass AS missing
+        FROM pg_class, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'USAGE']) privilege
+        WHERE relnamespace = 'tower_webhook'::regnamespace AND NOT CASE
+            WHEN relname = 'numbers' AND privilege = 'USAGE' THEN has_sequence_privilege(oid, privilege)
+            WHEN relname IN ('jobs', 'payloads', 'receipts') AND privilege <> 'USAGE'
+                THEN has_table_privilege(oid, privilege)
+            ELSE true
+        END";
+    match connection.query(None, sql, &[]).await?.first() {
+        Some(row) => Err(StoreError::message(format!(
+            "this role lacks the right {}; grant it",
+            row.text("missing")?
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Each is 0 if there is nothing yet.
@@ -193,7 +221,13 @@ impl Database {
             return Ok(Moved::Nothing);
         }
         let sql = "SELECT tower_webhook.migrate($1, $2) AS moved";
-        let step = || self.call(sql, vec![Param::int(ROWS_PER_STEP)]);
+        // A step that fails may have been too long for the server's `statement_timeout`.
+        let mut next_rows = ROWS_PER_STEP;
+        let step = || {
+            let rows = next_rows;
+            next_rows = (rows / 4).max(1);
+            self.call(sql, vec![Param::int(rows)])
+        };
         match only(retry(OPEN_TIMEOUT, step).await?)?.text("moved")? {
             "queue" => Ok(Moved::Unfinished),
             "history" => Ok(Moved::Finished),

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::database::Database;
-use super::driver::{Driver, from_direct_session};
+use super::driver::{Driver, from_own_settings};
 use crate::store::{STORE_TIMEOUT, StoreError, timed};
 
 const PAUSE_BETWEEN_NOTIFICATIONS: Duration = Duration::from_millis(10);
@@ -93,7 +93,7 @@ async fn listen(driver: &dyn Driver, local: &watch::Sender<()>) -> Result<(), St
     // Behind a pooler, LISTEN would stick to a session that other clients go on to use.
     let is_direct = listener.run(concat!(
         "SELECT name ",
-        from_direct_session!("application_name")
+        from_own_settings!("'application_name'")
     ));
     if !timed(STORE_TIMEOUT, is_direct).await? {
         return Ok(());

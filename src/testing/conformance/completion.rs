@@ -238,7 +238,7 @@ async fn the_next_claim_only_settles(
     Ok(())
 }
 
-/// The store may settle the entry at the release, or leave that to a later claim.
+/// Only a worker knows whether to keep the payload, so the entry is left for a later claim to settle.
 async fn a_release_does_not_undo_a_completion(
     inbox: TestInbox<'_>,
     complete: Complete<'_>,
@@ -250,11 +250,13 @@ async fn a_release_does_not_undo_a_completion(
     inbox.store.release(&inbox.name, lost.ticket.token).await?;
     assert_eq!(inbox.listed(&lost).await?.state, State::Completed);
 
-    let mut job = inbox.claim_one(HOUR).await?;
-    if job.is_completed {
-        inbox.settle(&job, Next::Complete).await?;
-        job = inbox.claim_one(HOUR).await?;
-    }
+    let unsettled = inbox.claim_one(HOUR).await?;
+    assert!(
+        unsettled.is_completed,
+        "a release settled a completed entry"
+    );
+    inbox.settle(&unsettled, Next::Complete).await?;
+    let job = inbox.claim_one(HOUR).await?;
     assert_eq!(
         ids(&[job]),
         [1],

@@ -134,7 +134,7 @@ impl Sequence<'_> {
 
     async fn release(&mut self, token: i64) -> Result<(), StoreError> {
         let held = self.model.held_with(token);
-        // A store may settle a completed entry here or leave that to a later claim.
+        // The completion suite has a test of its own for releasing a completed entry.
         if held.iter().any(|(_, row)| row.is_unsettled) {
             return Ok(());
         }

@@ -18,6 +18,8 @@ const DEFERRAL: Duration = Duration::from_millis(50);
 /// How long a completing transaction may stay open after its handler has returned.
 const COMMIT_GRACE: Duration = Duration::from_secs(5);
 
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
 const UNCOMMITTED: &str = "the handler returned without committing the transaction that completes \
                            the delivery";
 
@@ -50,6 +52,8 @@ struct Unrecorded {
     ending: Ending,
     /// When the store first said that the completing transaction is open.
     uncommitted_since: Option<Instant>,
+    /// When to warn if the entry is still locked.
+    warn_at: Option<Instant>,
 }
 
 impl Results {
@@ -70,6 +74,7 @@ impl Results {
             attempt,
             ending,
             uncommitted_since: None,
+            warn_at: None,
         });
     }
 
@@ -119,7 +124,13 @@ impl Results {
                     telemetry::result_refused(result.ticket.entry);
                     done.push(result.ticket);
                 }
-                Settled::Locked => self.defer(result, now),
+                Settled::Locked => {
+                    if *result.warn_at.get_or_insert(now + COMMIT_GRACE) <= now {
+                        telemetry::result_blocked(result.ticket.entry);
+                        result.warn_at = Some(now + WARNING_INTERVAL);
+                    }
+                    self.defer(result, now);
+                }
                 Settled::Uncommitted => {
                     let since = *result.uncommitted_since.get_or_insert(now);
                     if now - since >= COMMIT_GRACE {

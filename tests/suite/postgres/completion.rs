@@ -307,3 +307,28 @@ async fn a_job_that_another_session_has_locked_holds_up_no_other() {
     worker.stop().await;
     assert_eq!(seen.ids(), ["id-0", "id-2", "id-1"]);
 }
+
+#[tokio::test]
+#[ignore = "needs servers; run scripts/test"]
+async fn a_session_that_turns_triggers_off_is_fenced_too() {
+    let database = Database::new().await;
+    let inbox = inbox_with_two(&database).await;
+    let client = Arc::new(connect(&database.url).await);
+    client
+        .batch_execute("SET session_replication_role = replica; BEGIN")
+        .await
+        .unwrap();
+    let handlers = Seen::default().handlers({
+        let client = client.clone();
+        move |delivery| {
+            let client = client.clone();
+            async move {
+                complete(&client, &delivery).await?;
+                Err("failed".into())
+            }
+        }
+    });
+    inbox.worker(handlers).drain().await.unwrap();
+    let refused = client.batch_execute("COMMIT").await.unwrap_err();
+    assert_eq!(refused.code().unwrap().code(), "TW001");
+}

@@ -199,10 +199,63 @@ async fn a_role_without_ddl_rights_moves_the_rows_after_the_owner_has_migrated()
         .batch_execute(&PostgresStore::MIGRATIONS[1..].concat())
         .await
         .unwrap();
-    owner.batch_execute(&grant).await.unwrap();
     check::inbox_and_receipts(database.store().await).await;
+
+    let revoke = format!("REVOKE USAGE ON tower_webhook.numbers FROM {role}");
+    owner.batch_execute(&revoke).await.unwrap();
+    let error = PostgresStore::connect(&database.url).await.unwrap_err();
+    assert!(
+        error.to_string().contains("USAGE on tower_webhook.numbers"),
+        "{error}"
+    );
     owner
         .batch_execute(&format!("DROP OWNED BY {role}; DROP ROLE {role}"))
         .await
         .unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs servers; run scripts/test"]
+async fn a_publication_and_a_view_of_the_applications_stop_neither_migration_nor_pruning() {
+    let database = large_format_1().await;
+    database
+        .execute(
+            "CREATE PUBLICATION changes FOR ALL TABLES;
+             CREATE VIEW dashboard AS SELECT count(*) FROM tower_webhook.deliveries",
+        )
+        .await;
+    let store = database.store().await;
+    check::inbox_and_receipts(store.clone()).await;
+
+    database
+        .execute("UPDATE tower_webhook.clock SET trusted_at = now() - interval '30 minutes'")
+        .await;
+    assert_eq!(store.expire("frozen", Duration::ZERO, 5).await.unwrap(), 5);
+}
+
+#[tokio::test]
+#[ignore = "needs servers; run scripts/test"]
+async fn a_delivery_that_an_old_snapshot_of_the_migrator_misses_is_kept() {
+    let database = Database::new().await;
+    database.execute(PostgresStore::MIGRATIONS[0]).await;
+    let migrator = connect(&database.url).await;
+    migrator
+        .batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        .await
+        .unwrap();
+    database
+        .execute(
+            "SELECT tower_webhook.accept(
+                 ARRAY['0123456789abcdef'::bytea], '{NULL}', '{NULL}', '{test}', '{id}', '{push}',
+                 '{NULL}', '{NULL}', '{NULL}', '{NULL}', '{label}', '{1}', '{x}', '{true}')",
+        )
+        .await;
+    migrator
+        .batch_execute(&PostgresStore::MIGRATIONS[1..].concat())
+        .await
+        .unwrap();
+    migrator.batch_execute("COMMIT").await.unwrap();
+
+    let inbox = Inbox::new("test", database.store().await);
+    assert_eq!(count(&inbox, State::Received).await, 1);
 }

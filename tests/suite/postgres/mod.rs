@@ -5,6 +5,7 @@ mod damage;
 mod migration;
 mod plans;
 mod schema;
+mod shared_pool;
 
 use deadpool_postgres::{Manager, Pool};
 use futures_util::FutureExt;

@@ -18,23 +18,31 @@ use crate::store::{StoreError, StoreErrorKind};
 /// The functions rely on each statement seeing what was committed before it started.
 pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
-/// Selects a row only if this session was started by our own connection request, which sent this
-/// setting. A pooler opens its sessions itself, and gives them each client's settings afterwards.
-macro_rules! from_direct_session {
-    ($setting:literal) => {
+/// Selects a row for each setting that our own connection request gave this session. A pooler opens
+/// its sessions itself, and gives them each client's settings afterwards.
+macro_rules! from_own_settings {
+    ($names:literal) => {
         concat!(
-            "FROM pg_settings WHERE name = '",
-            $setting,
-            "' AND source = 'client'"
+            "FROM pg_settings WHERE source = 'client' AND name IN (",
+            $names,
+            ")"
         )
     };
 }
-pub(super) use from_direct_session;
+pub(super) use from_own_settings;
 
 #[async_trait]
 pub(super) trait Driver: Send + Sync + 'static {
     /// Takes a connection from the pool.
     async fn connection(&self) -> Result<Box<dyn Connection>, StoreError>;
+
+    /// Takes a connection because [`connection`](Self::connection) is slow to return one.
+    async fn spare_connection(&self) -> Result<Box<dyn Connection>, StoreError> {
+        self.connection().await
+    }
+
+    /// Whether the application uses the pool's connections too.
+    fn is_shared(&self) -> bool;
 
     /// Opens a connection outside the pool. Returns `None` if there will never be one.
     async fn listener(&self) -> Result<Option<Box<dyn Listener>>, StoreError>;
@@ -51,8 +59,9 @@ pub(super) trait Connection: Send {
         params: &[Param<'_>],
     ) -> Result<Rows, StoreError>;
 
-    /// Runs several statements as one transaction.
-    async fn script(&mut self, sql: &'static str) -> Result<(), StoreError>;
+    /// Runs statements without parameters, in one message and so as one transaction. Returns whether
+    /// they selected a row.
+    async fn script(&mut self, sql: &'static str) -> Result<bool, StoreError>;
 
     /// Returns the connection to its pool, and drops `turn` once it is there. A call that started
     /// sooner would make the pool open another connection.
@@ -132,6 +141,8 @@ fn store_error(error: impl Error + Send + Sync + 'static, code: Option<&str>) ->
         Some("57014" | "55P03") => StoreErrorKind::Timeout,
         // The server is read-only or has too many connections, or the transaction lost a conflict.
         Some("25006" | "53300" | "40001" | "40P01") => StoreErrorKind::Unavailable,
+        // The session was idle in a transaction for too long, or is in one that has failed.
+        Some("25P03" | "25P02") => StoreErrorKind::Unavailable,
         // The connection has failed, or the server is shutting down or starting up.
         Some(code) if code.starts_with("08") || code.starts_with("57P") => {
             StoreErrorKind::Unavailable

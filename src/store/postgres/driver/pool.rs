@@ -1,13 +1,16 @@
 //! Pools of tokio-postgres connections.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 use tokio_postgres::Client;
 
-use super::from_direct_session;
+use super::from_own_settings;
 use crate::error::BoxError;
+use crate::store::StoreError;
 use crate::store::postgres::connect::Target;
 use crate::store::postgres::database::MAX_CALLS;
 
@@ -67,14 +70,19 @@ const NOTICE_A_VANISHED_CLIENT: &str = concat!(
             set_config('tcp_keepalives_interval', '5', false),
             set_config('tcp_keepalives_count', '4', false),
             set_config('tcp_user_timeout', '50s', false) ",
-    from_direct_session!("application_name")
+    from_own_settings!("'application_name'")
 );
+
+/// Once a pool's worth of attempts to connect has not succeeded, the next ones are this far apart.
+/// A paused pooler counts each against its limit, even after it has been given up.
+const ATTEMPT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The pool that the store opens when it is given a URL.
 pub(super) struct DefaultPool {
     target: Target,
     idle: Idle,
     slots: Arc<Semaphore>,
+    attempts: Mutex<Attempts>,
 }
 
 impl DefaultPool {
@@ -83,16 +91,28 @@ impl DefaultPool {
             target: target.clone(),
             idle: Idle::default(),
             slots: Arc::new(Semaphore::new(MAX_CALLS)),
+            attempts: Mutex::default(),
         }
     }
 
     fn take_idle(&self) -> Option<Session> {
-        let mut idle = self.idle.lock();
+        let mut idle = lock(&self.idle);
         idle.retain(|session| !session.client.is_closed());
         idle.pop()
     }
 
-    async fn connect(&self) -> Result<Session, BoxError> {
+    async fn connect(&self) -> Result<Session, StoreError> {
+        lock(&self.attempts).start()?;
+        let result = self.open_session().await.map_err(StoreError::new);
+        let mut attempts = lock(&self.attempts);
+        match &result {
+            Ok(_) => *attempts = Attempts::default(),
+            Err(error) => attempts.last_error = Some(error.clone()),
+        }
+        result
+    }
+
+    async fn open_session(&self) -> Result<Session, BoxError> {
         let (client, mut connection) = self.target.connect().await?;
         // The connection is not spawned yet, so dropping this future closes it.
         tokio::select! {
@@ -148,7 +168,7 @@ pub(super) struct Borrowed {
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        self.idle.lock().extend(self.session.take());
+        lock(&self.idle).extend(self.session.take());
     }
 }
 
@@ -158,11 +178,32 @@ struct Session {
     task: AbortHandle,
 }
 
-#[derive(Clone, Default)]
-struct Idle(Arc<Mutex<Vec<Session>>>);
+type Idle = Arc<Mutex<Vec<Session>>>;
 
-impl Idle {
-    fn lock(&self) -> MutexGuard<'_, Vec<Session>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+/// The attempts to connect since the last one that succeeded.
+#[derive(Default)]
+struct Attempts {
+    started: usize,
+    last_started: Option<Instant>,
+    last_error: Option<StoreError>,
+}
+
+impl Attempts {
+    /// Returns the last attempt's error if it is too early for another.
+    fn start(&mut self) -> Result<(), StoreError> {
+        let is_recent = self
+            .last_started
+            .is_some_and(|at| at.elapsed() < ATTEMPT_INTERVAL);
+        if is_recent && self.started >= MAX_CALLS {
+            let unanswered = || StoreError::message("the server does not answer new connections");
+            return Err(self.last_error.clone().unwrap_or_else(unanswered));
+        }
+        self.started += 1;
+        self.last_started = Some(Instant::now());
+        Ok(())
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

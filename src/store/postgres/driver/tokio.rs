@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::future::join3;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Transaction};
+use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage, Transaction};
 
 use super::pool::{DefaultPool, PostgresPool};
 use super::{Connection, Driver, Listener, Param, Row, Rows, unavailable};
@@ -50,14 +50,12 @@ impl PostgresStore {
         listen_url: Option<&str>,
     ) -> Result<Self, StoreError> {
         let listen_target = listen_url.map(parse_url).transpose()?;
-        Self::open(
-            TokioDriver {
-                pool,
-                listen_target,
-            },
-            Access::Migrate,
-        )
-        .await
+        let driver = TokioDriver {
+            pool,
+            is_shared: true,
+            listen_target,
+        };
+        Self::open(driver, Access::Migrate).await
     }
 
     /// Runs [`COMPLETE`](Self::COMPLETE) in a tokio-postgres transaction.
@@ -85,6 +83,7 @@ fn parse_url(url: &str) -> Result<Target, StoreError> {
 
 struct TokioDriver<P> {
     pool: P,
+    is_shared: bool,
     listen_target: Option<Target>,
 }
 
@@ -92,6 +91,7 @@ impl TokioDriver<DefaultPool> {
     fn own(target: Target) -> Self {
         Self {
             pool: DefaultPool::new(&target),
+            is_shared: false,
             listen_target: Some(target),
         }
     }
@@ -102,6 +102,10 @@ impl<P: PostgresPool> Driver for TokioDriver<P> {
     async fn connection(&self) -> Result<Box<dyn Connection>, StoreError> {
         let connection = self.pool.get().await.map_err(unavailable)?;
         Ok(Box::new(Pooled::<P>(Some(connection))))
+    }
+
+    fn is_shared(&self) -> bool {
+        self.is_shared
     }
 
     async fn listener(&self) -> Result<Option<Box<dyn Listener>>, StoreError> {
@@ -155,8 +159,11 @@ impl<P: PostgresPool> Connection for Pooled<P> {
         Ok(rows.into_iter().map(|row| Box::new(row) as _).collect())
     }
 
-    async fn script(&mut self, sql: &'static str) -> Result<(), StoreError> {
-        self.client().batch_execute(sql).await.map_err(store_error)
+    async fn script(&mut self, sql: &'static str) -> Result<bool, StoreError> {
+        let messages = self.client().simple_query(sql).await.map_err(store_error)?;
+        Ok(messages
+            .iter()
+            .any(|message| matches!(message, SimpleQueryMessage::Row(_))))
     }
 
     fn release(mut self: Box<Self>, _turn: Option<OwnedSemaphorePermit>) {

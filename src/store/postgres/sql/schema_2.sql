@@ -17,7 +17,12 @@ DROP FUNCTION
     tower_webhook.discard, tower_webhook.prune;
 
 -- The highest numbers that have been moved out of the old tables. It is dropped with them.
-CREATE TABLE tower_webhook.migration_1 (queue bigint NOT NULL, deliveries bigint NOT NULL);
+-- Like every table here it has a primary key, without which logical replication forbids updates.
+CREATE TABLE tower_webhook.migration_1 (
+    queue       bigint  NOT NULL,
+    deliveries  bigint  NOT NULL,
+    is_only_row boolean PRIMARY KEY DEFAULT true CHECK (is_only_row)
+);
 INSERT INTO tower_webhook.migration_1 VALUES (0, 0);
 
 -- Which programs can use each version of the tables.
@@ -32,7 +37,11 @@ INSERT INTO tower_webhook.compatibility VALUES (2, 2, '0.2.0');
 CREATE TABLE tower_webhook.logic_versions (version bigint PRIMARY KEY);
 
 -- One row, which guards receipts against a clock that jumps. See `trusted_now`.
-CREATE TABLE tower_webhook.clock (trusted_at timestamptz NOT NULL, suspect_since timestamptz);
+CREATE TABLE tower_webhook.clock (
+    trusted_at    timestamptz NOT NULL,
+    suspect_since timestamptz,
+    is_only_row   boolean     PRIMARY KEY DEFAULT true CHECK (is_only_row)
+);
 INSERT INTO tower_webhook.clock VALUES (now());
 
 -- Whom jobs are for. Each receiver has a default subscriber, whose name is empty.
@@ -42,14 +51,6 @@ CREATE TABLE tower_webhook.subscribers (
     name     text COLLATE "C" NOT NULL DEFAULT '',
     UNIQUE (receiver, name)
 );
--- One index lookup for each name. DISTINCT would read the whole index.
-WITH RECURSIVE names (name) AS (
-    SELECT min(receiver) FROM tower_webhook.deliveries_1
-    UNION ALL
-    SELECT (SELECT min(receiver) FROM tower_webhook.deliveries_1 WHERE receiver > name)
-    FROM names WHERE name IS NOT NULL
-)
-INSERT INTO tower_webhook.subscribers (receiver) SELECT name FROM names WHERE name IS NOT NULL;
 
 -- What recognizes a redelivery. A row is never updated: its delivery is finished once it has no
 -- job. The digests are stored as uuid because that is the only 16-byte type without a length.
@@ -131,7 +132,13 @@ CREATE TABLE tower_webhook.outcomes (
 );
 
 DO $$ BEGIN
-    IF NOT EXISTS (SELECT FROM tower_webhook.deliveries_1) THEN
+    -- At a stricter level, this transaction may not see a delivery that was stored while it waited
+    -- for its lock.
+    IF current_setting('transaction_isolation') = 'read committed'
+        AND NOT EXISTS (SELECT FROM tower_webhook.deliveries_1)
+    THEN
         DROP TABLE tower_webhook.deliveries_1, tower_webhook.queue_1, tower_webhook.migration_1;
     END IF;
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    -- The application has a view on them. They do no harm if they stay.
 END $$;

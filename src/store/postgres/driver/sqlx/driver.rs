@@ -14,7 +14,7 @@ use super::sqlx::postgres::{PgConnection, PgListener, PgPoolOptions, PgRow};
 use super::sqlx::{self, Executor, PgPool, Postgres, Row as _};
 use crate::store::StoreError;
 use crate::store::postgres::driver::{
-    self, BEGIN, Connection, Driver, Listener, Param, Row, Rows, from_direct_session, unavailable,
+    self, BEGIN, Connection, Driver, Listener, Param, Row, Rows, from_own_settings, unavailable,
 };
 use crate::store::postgres::store::{Access, PostgresStore};
 
@@ -22,30 +22,50 @@ impl SqlxPool for PgPool {}
 
 impl Sealed for PgPool {
     fn open(self) -> BoxFuture<'static, Result<PostgresStore, StoreError>> {
-        let driver = SqlxDriver {
-            pool: self,
-            is_direct: OnceLock::new(),
-        };
-        Box::pin(PostgresStore::open(driver, Access::Migrate))
+        Box::pin(PostgresStore::open(SqlxDriver::new(self), Access::Migrate))
     }
 }
 
 /// How long a connection may take to get back into the pool before it is closed.
 const RETURN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// sqlx sends this setting when it connects.
-const IS_DIRECT: &str = concat!("SELECT name ", from_direct_session!("DateStyle"));
+/// sqlx sends these settings when it connects. A pooler can be configured to send some of them.
+const IS_DIRECT: &str = concat!(
+    "SELECT count(*) ",
+    from_own_settings!("'DateStyle', 'TimeZone', 'client_encoding'"),
+    " HAVING count(*) = 3"
+);
+
+const SPARE_CONNECTIONS: u32 = 2;
+const SPARE_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct SqlxDriver {
     pool: PgPool,
+    /// Keeps accepts and renewals going while the application holds all of `pool`.
+    spare_pool: PgPool,
     /// Whether the pool's connections lead to the server itself, and not to a pooler.
     is_direct: OnceLock<bool>,
 }
 
-#[async_trait]
-impl Driver for SqlxDriver {
-    async fn connection(&self) -> Result<Box<dyn Connection>, StoreError> {
-        let mut pooled = match self.pool.acquire().await {
+impl SqlxDriver {
+    fn new(pool: PgPool) -> Self {
+        // The application's options include its hooks, such as `after_connect`.
+        let spare_pool = pool
+            .options()
+            .clone()
+            .min_connections(0)
+            .max_connections(SPARE_CONNECTIONS)
+            .idle_timeout(SPARE_IDLE_TIMEOUT)
+            .connect_lazy_with((*pool.connect_options()).clone());
+        Self {
+            pool,
+            spare_pool,
+            is_direct: OnceLock::new(),
+        }
+    }
+
+    async fn acquire(&self, pool: &PgPool) -> Result<Box<dyn Connection>, StoreError> {
+        let mut pooled = match pool.acquire().await {
             Ok(connection) => Pooled {
                 connection: Some(connection),
                 is_direct: false,
@@ -56,15 +76,29 @@ impl Driver for SqlxDriver {
         pooled.is_direct = match self.is_direct.get() {
             Some(is_direct) => *is_direct,
             None => {
-                let rows = pooled
-                    .inner()
-                    .fetch_all(IS_DIRECT)
-                    .await
-                    .map_err(store_error)?;
-                *self.is_direct.get_or_init(|| !rows.is_empty())
+                let is_direct = pooled.script(IS_DIRECT).await?;
+                *self.is_direct.get_or_init(|| is_direct)
             }
         };
         Ok(Box::new(pooled))
+    }
+}
+
+#[async_trait]
+impl Driver for SqlxDriver {
+    async fn connection(&self) -> Result<Box<dyn Connection>, StoreError> {
+        self.acquire(&self.pool).await
+    }
+
+    async fn spare_connection(&self) -> Result<Box<dyn Connection>, StoreError> {
+        // The application may have changed them, for example to rotate a password.
+        let options = (*self.pool.connect_options()).clone();
+        self.spare_pool.set_connect_options(options);
+        self.acquire(&self.spare_pool).await
+    }
+
+    fn is_shared(&self) -> bool {
+        true
     }
 
     async fn listener(&self) -> Result<Option<Box<dyn Listener>>, StoreError> {
@@ -140,7 +174,7 @@ impl Connection for Pooled {
             None => BEGIN,
         };
         let rows = match self.script(begin).await {
-            Ok(()) => self.fetch(sql, params).await,
+            Ok(_) => self.fetch(sql, params).await,
             Err(error) => Err(error),
         };
         // After an error, this rolls back.
@@ -148,9 +182,9 @@ impl Connection for Pooled {
         rows.and_then(|rows| ended.and(Ok(rows)))
     }
 
-    async fn script(&mut self, sql: &'static str) -> Result<(), StoreError> {
-        self.inner().execute(sql).await.map_err(store_error)?;
-        Ok(())
+    async fn script(&mut self, sql: &'static str) -> Result<bool, StoreError> {
+        let rows = self.inner().fetch_all(sql).await.map_err(store_error)?;
+        Ok(!rows.is_empty())
     }
 
     fn release(mut self: Box<Self>, turn: Option<OwnedSemaphorePermit>) {

@@ -24,12 +24,9 @@ use crate::store::postgres::store::PostgresStore;
 impl PostgresStore {
     /// Uses your application's `sqlx::PgPool`, and brings the schema up to date.
     ///
-    /// The store holds a connection only while a statement runs, and at most 8 at once. If this
-    /// process runs a worker, it opens one more with the pool's options, outside the pool, to
-    /// listen for new deliveries. That one is closed when the pool is.
-    ///
-    /// Accepts need the pool too, so make it larger than the number of connections that your
-    /// handlers and requests can hold at once.
+    /// The store holds a connection only while a statement runs, and at most 8 at once. It opens up
+    /// to three more outside the pool, with the pool's options: two while the pool has none to
+    /// spare, and one on which a worker listens for new deliveries.
     ///
     /// ```no_run
     /// use tower_webhook::store::PostgresStore;

@@ -107,7 +107,7 @@ END $$;
 
 -- The jobs, with the state that a handler's own transaction may have given them.
 CREATE OR REPLACE VIEW tower_webhook.job_states AS
-SELECT j.number, j.subscriber, j.size, j.attempts, j.queued_at, j.state AS stored_state,
+SELECT j.number, j.subscriber, j.size, j.attempts, j.queued_at,
        CASE WHEN c.number IS NULL THEN j.state ELSE 'completed' END AS state,
        CASE WHEN c.number IS NULL AND j.state <> 'completed' THEN j.due_at END AS due_at,
        CASE WHEN c.number IS NULL AND j.state <> 'completed' THEN j.error END AS error

@@ -7,6 +7,10 @@ AS $$ SELECT to_regclass('tower_webhook.deliveries_1') IS NOT NULL $$;
 CREATE OR REPLACE FUNCTION tower_webhook.move_deliveries(entries bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM tower_webhook.add_default_subscriber(receiver)
+    FROM (SELECT DISTINCT receiver FROM tower_webhook.deliveries_1 WHERE number = ANY (entries)) old
+    WHERE tower_webhook.default_subscriber(receiver) IS NULL;
+
     WITH moved AS (
         DELETE FROM tower_webhook.deliveries_1 d WHERE number = ANY (entries)
         RETURNING *, (
@@ -102,7 +106,7 @@ BEGIN
         -- Waiting for this lock would hold up accepts. The empty tables do no harm if they stay.
         LOCK TABLE tower_webhook.deliveries_1, tower_webhook.queue_1 NOWAIT;
         DROP TABLE tower_webhook.deliveries_1, tower_webhook.queue_1, tower_webhook.migration_1;
-    EXCEPTION WHEN insufficient_privilege OR lock_not_available THEN
+    EXCEPTION WHEN insufficient_privilege OR lock_not_available OR dependent_objects_still_exist THEN
     END;
     RETURN 'done';
 EXCEPTION WHEN undefined_table THEN

@@ -94,6 +94,9 @@ BEGIN
     END LOOP;
     IF cardinality(picked) = 0 THEN RETURN; END IF;
 
+    -- The answer is sent before the commit. If the worker freezes and stops reading it, this ends
+    -- the session, which would otherwise keep the jobs locked.
+    PERFORM set_config('tcp_user_timeout', '10s', true);
     IF cardinality(abandoned) > 0 THEN PERFORM tower_webhook.apply_completions(abandoned); END IF;
     moment := clock_timestamp();
     RETURN QUERY

@@ -35,13 +35,15 @@ DO $$ BEGIN
     IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'tower_webhook.completions'::regclass) THEN
         CREATE CONSTRAINT TRIGGER fence AFTER INSERT ON tower_webhook.completions
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION tower_webhook.fence_completion();
+        -- Otherwise `session_replication_role = replica` would switch it off.
+        ALTER TABLE tower_webhook.completions ENABLE ALWAYS TRIGGER fence;
     END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION tower_webhook.raise_taken_over() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     RAISE 'the delivery is completed already, or another worker has taken it over'
-    USING ERRCODE = 'TW001';
+    USING ERRCODE = 'TW001', HINT = 'If neither is so, check that $1 is the entry and $2 the token.';
 END $$;
 
 -- At this level, a serialization failure means that the ticket was used up after the snapshot was
@@ -76,12 +78,15 @@ CREATE OR REPLACE FUNCTION tower_webhook.record_ending(
 DECLARE
     moment timestamptz := clock_timestamp();
 BEGIN
-    job.state := 'failed';
-    IF ending IN ('retry', 'dead') THEN
+    IF job.state = 'completed' THEN
+        -- A release. Only a worker knows whether to keep the payload, so the next claim settles it.
+        NULL;
+    ELSIF ending IN ('retry', 'dead') THEN
+        job.state := 'failed';
         job.crashes := 0;
     ELSE
         job.attempts := greatest(job.attempts - 1, 0);
-        IF job.attempts = 0 THEN job.state := 'received'; END IF;
+        job.state := CASE WHEN job.attempts = 0 THEN 'received' ELSE 'failed' END;
     END IF;
     IF ending IN ('dead', 'reject') THEN
         job.state := 'dead';
@@ -170,18 +175,19 @@ END $$;
 CREATE OR REPLACE FUNCTION tower_webhook.release(call bigint, inbox text, lost_token bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    owner   integer;
-    entries bigint[];
+    owner integer;
+    job   tower_webhook.jobs;
 BEGIN
     PERFORM tower_webhook.enter(call);
     owner := tower_webhook.default_subscriber(inbox);
-    entries := ARRAY(
-        SELECT number FROM tower_webhook.jobs
-        WHERE token = lost_token AND token <> 0 AND subscriber = owner
-    );
-    PERFORM FROM tower_webhook.settle(
-        call, entries, array_fill(lost_token, ARRAY[cardinality(entries)]),
-        array_fill('release'::text, ARRAY[cardinality(entries)]), '{}', '{}', true
-    );
+    FOREACH job IN ARRAY ARRAY(
+        SELECT j FROM tower_webhook.jobs j
+        WHERE token = lost_token AND token <> 0 AND subscriber = owner FOR UPDATE SKIP LOCKED
+    ) LOOP
+        IF cardinality(tower_webhook.apply_completions(ARRAY[job.number])) > 0 THEN
+            job.state := 'completed';
+        END IF;
+        PERFORM tower_webhook.record_ending(job, 'release', NULL, NULL);
+    END LOOP;
     PERFORM tower_webhook.confirm_earlier_commits();
 END $$;

@@ -25,7 +25,7 @@ END $$;
 
 -- Every delivery with its state, for `list` and for an operator's own queries.
 CREATE OR REPLACE VIEW tower_webhook.entries AS
-SELECT h.*, j.due_at, j.error, j.stored_state AS stored_job_state,
+SELECT h.*, j.due_at, j.error, 
        coalesce(j.state, o.state) AS state, coalesce(j.attempts, o.attempts) AS attempts
 FROM tower_webhook.history h
 LEFT JOIN tower_webhook.job_states j USING (number)
@@ -44,8 +44,24 @@ CREATE OR REPLACE FUNCTION tower_webhook.list(
 DECLARE
     start  timestamptz := 'epoch'::timestamptz + tower_webhook.duration(after_time);
     finish timestamptz := 'epoch'::timestamptz + tower_webhook.duration(until);
+    owner  integer;
+    few    bigint[];
 BEGIN
     PERFORM tower_webhook.enter(call);
+    -- A few jobs are fetched by number and sorted. Sorting many for every page would take quadratic
+    -- time, so those are found by walking the history in order.
+    IF wanted_state NOT IN ('completed', 'discarded') THEN
+        owner := tower_webhook.default_subscriber(inbox);
+        few := ARRAY(
+            SELECT j.number FROM tower_webhook.jobs j
+            WHERE j.subscriber = owner AND j.state = wanted_state LIMIT 5001
+        );
+        IF cardinality(few) > 5000 THEN few := NULL; END IF;
+    END IF;
+    IF few IS NULL AND ids IS NULL THEN
+        PERFORM set_config('enable_sort', 'off', true);
+    END IF;
+
     RETURN QUERY
     SELECT e.number, e.key, e.id, e.event, e.action, e.repository, e.repository_id, e.tenant,
            e.secret_label, e.size, tower_webhook.epoch_micros(e.received_at),
@@ -64,9 +80,7 @@ BEGIN
       AND (label IS NULL OR e.secret_label = label)
       AND (ids IS NULL OR e.id = ANY (ids))
       AND (wanted_state IS NULL OR e.state = wanted_state)
-      -- The planner sees the value, so for these states it can start from the small table of jobs.
-      AND (wanted_state IS NULL OR wanted_state IN ('completed', 'discarded')
-           OR e.stored_job_state = wanted_state)
+      AND (few IS NULL OR e.number = ANY (few))
     ORDER BY e.received_at, e.number
     LIMIT most;
 END $$;
