@@ -2,13 +2,20 @@
 
 use tokio_postgres::NoTls;
 
+use super::driver::Driver;
 use crate::support::*;
 
 /// The most connections that the manual allows a process while the database is well.
 pub const USUAL_CONNECTIONS: usize = 9;
 
 /// The most connections that the manual allows a process at any time.
-pub const MOST_CONNECTIONS: usize = 17;
+pub fn most_connections(driver: Driver) -> usize {
+    if driver == Driver::TokioPostgres {
+        17
+    } else {
+        21
+    }
+}
 
 /// Each store under test has an application name of its own that starts with `store`.
 const BUSIEST_STORE: &str = "

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use futures_util::future::{join_all, try_join};
 
-use super::census::{Census, MOST_CONNECTIONS, wait_for_usual_connections};
+use super::census::{Census, most_connections, wait_for_usual_connections};
 use super::driver::{Driver, on_each_driver};
 use crate::support::*;
 
@@ -33,6 +33,7 @@ fn a_missing_standby_costs_four_replicas_few_connections_and_no_attempts() {
 
 struct Replicas<'a> {
     postgres: &'a Postgres,
+    driver: Driver,
     inboxes: Vec<Inbox>,
 }
 
@@ -54,7 +55,11 @@ impl<'a> Replicas<'a> {
         for (number, inbox) in inboxes.iter().cycle().take(Self::BACKLOG).enumerate() {
             inbox.accept(&push(number).delivery()).await.unwrap();
         }
-        Self { postgres, inboxes }
+        Self {
+            postgres,
+            driver,
+            inboxes,
+        }
     }
 
     /// Receives and works on a database that has stalled, and then awaits `end_stall`.
@@ -82,7 +87,7 @@ impl<'a> Replicas<'a> {
         let entries = entries(inbox).await;
         let retried = entries.iter().filter(|entry| entry.attempts != 1).count();
         assert!(
-            (1..=MOST_CONNECTIONS).contains(&peak) && retried == 0,
+            (1..=most_connections(self.driver)).contains(&peak) && retried == 0,
             "a replica had {peak} connections, and {retried} deliveries lost an attempt"
         );
         assert!(entries.len() >= Self::BACKLOG);
@@ -114,7 +119,10 @@ fn a_burst_takes_few_connections_and_is_accepted_though_all_of_them_go_silent() 
         proxy.silence_connections();
         accept_a_burst(&store, 200..300).await;
         let peak = census.take_peak();
-        assert!(peak <= MOST_CONNECTIONS, "it had {peak} connections");
+        assert!(
+            peak <= most_connections(driver),
+            "it had {peak} connections"
+        );
     });
 }
 

@@ -83,7 +83,7 @@ async fn endure(mut site: Site, faults: &[Fault]) {
                 _ => fault.usual_outage().mul_f64(3.0 * rng.f64()),
             };
             let figures = endure_one(&mut site, &load, fault, outage).await;
-            figures.assert_acceptable(fault);
+            figures.assert_acceptable(fault, site.driver);
             total.add(figures);
         }
     }

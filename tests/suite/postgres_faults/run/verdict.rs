@@ -7,7 +7,8 @@ use std::time::Instant;
 use super::fault::Fault;
 use super::load::{REPOSITORIES, Reply, Sent};
 use super::site::Site;
-use crate::postgres_faults::census::MOST_CONNECTIONS;
+use crate::postgres_faults::census::most_connections;
+use crate::postgres_faults::driver::Driver;
 use crate::support::*;
 
 /// How soon after a fault's end deliveries must be acknowledged and handled again.
@@ -59,7 +60,7 @@ impl Figures {
         }
     }
 
-    pub fn assert_acceptable(&self, fault: Fault) {
+    pub fn assert_acceptable(&self, fault: Fault, driver: Driver) {
         for refusal in &self.refusals {
             let is_excused = match refusal {
                 Reply::Status(503) => fault.may_refuse(),
@@ -73,7 +74,7 @@ impl Figures {
             "slow to recover from {fault:?}: {self}"
         );
         assert!(
-            (1..=MOST_CONNECTIONS).contains(&self.connections),
+            (1..=most_connections(driver)).contains(&self.connections),
             "the wrong number of connections under {fault:?}: {self}"
         );
     }
