@@ -13,7 +13,6 @@ use rustls::pki_types::{
 };
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, InconsistentKeys};
-use x509_cert::TbsCertificate;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::oid::db::rfc5280::ID_KP_SERVER_AUTH;
 use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
@@ -24,6 +23,7 @@ use x509_cert::ext::pkix::{
     BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName,
 };
 use x509_cert::spki::AlgorithmIdentifierOwned;
+use x509_cert::{TbsCertificate, Version};
 
 /// The extensions that a server's certificate may mark as critical.
 const UNDERSTOOD_EXTENSIONS: [ObjectIdentifier; 4] = [
@@ -70,26 +70,31 @@ impl Certificate {
         if self.extensions().iter().any(is_unhandled) {
             return Err(CertificateError::UnhandledCriticalExtension);
         }
-        match self.extension::<ExtendedKeyUsage>()? {
-            Some(purposes) if !purposes.0.contains(&ID_KP_SERVER_AUTH) => {
-                Err(CertificateError::InvalidPurpose)
-            }
-            _ => Ok(()),
+        if !self.allows_server_authentication() {
+            return Err(CertificateError::InvalidPurpose);
         }
+        Ok(())
     }
 
     pub(super) fn is_self_issued(&self) -> bool {
         self.fields().issuer == self.fields().subject
     }
 
-    /// Returns whether this certificate may issue others.
+    /// Returns whether this certificate may issue others in a server's chain.
     pub(super) fn is_authority(&self) -> bool {
-        match self.extension::<BasicConstraints>() {
+        let is_marked = match self.extension::<BasicConstraints>() {
             Ok(Some(constraints)) => constraints.ca,
             // A version 1 root has no extensions with which to say so.
-            Ok(None) => self.is_self_issued(),
+            Ok(None) => self.fields().version == Version::V1 && self.is_self_issued(),
             Err(_) => false,
-        }
+        };
+        is_marked && self.allows_signing_certificates() && self.allows_server_authentication()
+    }
+
+    /// Returns how many authorities may stand between this one and a server, if that is limited.
+    pub(super) fn max_path_length(&self) -> Option<u8> {
+        let constraints = self.extension::<BasicConstraints>().ok()??;
+        constraints.path_len_constraint
     }
 
     /// Returns whether this authority may issue certificates only for certain names.
@@ -153,6 +158,16 @@ impl Certificate {
             }
         }
         common_name_counts && self.common_name().is_some_and(|name| covers(name, &host))
+    }
+
+    fn allows_signing_certificates(&self) -> bool {
+        self.extension::<KeyUsage>()
+            .is_ok_and(|usage| usage.is_none_or(|usage| usage.key_cert_sign()))
+    }
+
+    fn allows_server_authentication(&self) -> bool {
+        self.extension::<ExtendedKeyUsage>()
+            .is_ok_and(|usage| usage.is_none_or(|usage| usage.0.contains(&ID_KP_SERVER_AUTH)))
     }
 
     fn common_name(&self) -> Option<&str> {

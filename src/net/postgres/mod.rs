@@ -6,4 +6,4 @@ mod verifier;
 
 pub(crate) use self::certificate::certified_key;
 pub(crate) use self::connector::{Connector, RustlsStream};
-pub(crate) use self::verifier::{NameCheck, PrivateRoots, Trust, Verifier};
+pub(crate) use self::verifier::{NameCheck, PrivateRoots, Trust, UNNAMEABLE_HOST, Verifier};

@@ -1,5 +1,6 @@
 //! Decides whether to trust a PostgreSQL server's certificate.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -14,6 +15,10 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, Sign
 use super::certificate::Certificate;
 
 type Algorithms<'a> = &'a [&'a dyn SignatureVerificationAlgorithm];
+
+/// Stands for a host whose name rustls rejects, and fails every check of the name. No server can
+/// have this address.
+pub(crate) const UNNAMEABLE_HOST: Ipv4Addr = Ipv4Addr::BROADCAST;
 
 /// Checks a server's certificate, and that the server holds its key.
 #[derive(Debug)]
@@ -57,6 +62,7 @@ impl ServerCertVerifier for Verifier {
             Trust::AnyCertificate => {}
             Trust::System(roots) => {
                 check_web_chain(end_entity, intermediates, roots, now, algorithms)?;
+                check_nameable(host)?;
                 check_web_name(end_entity, host)?;
             }
             Trust::Private(roots, name_check) => {
@@ -67,6 +73,7 @@ impl ServerCertVerifier for Verifier {
                     NameCheck::Never => false,
                 };
                 if must_name_host {
+                    check_nameable(host)?;
                     roots.check_name(end_entity, intermediates, host)?;
                 }
             }
@@ -127,12 +134,18 @@ impl PrivateRoots {
         now: UnixTime,
         algorithms: Algorithms<'_>,
     ) -> Result<(), Error> {
-        let mut anchors = RootCertStore::empty();
-        anchors.add_parsable_certificates(self.authorities(now).cloned());
-        let Err(refusal) = check_web_chain(end_entity, intermediates, &anchors, now, algorithms)
-        else {
-            return Ok(());
-        };
+        let unknown_issuer = Error::from(CertificateError::UnknownIssuer);
+        let mut refusal = unknown_issuer.clone();
+        for root in self.authorities(now) {
+            let mut anchor = RootCertStore::empty();
+            anchor.add_parsable_certificates([root.clone()]);
+            let intermediates = usable_intermediates(root, intermediates, algorithms);
+            match check_web_chain(end_entity, &intermediates, &anchor, now, algorithms) {
+                Ok(()) => return Ok(()),
+                Err(error) if refusal == unknown_issuer => refusal = error,
+                Err(_) => {}
+            }
+        }
 
         // A certificate that breaks the web's rules is accepted only straight from a root, which
         // leaves no path to build and no constraints to apply.
@@ -189,6 +202,57 @@ impl PrivateRoots {
             }
         })
     }
+}
+
+/// Returns the intermediates that a chain to `root` may pass through.
+///
+/// rustls checks neither an intermediate's key usage nor a root's limit on the length of the path.
+fn usable_intermediates<'a>(
+    root: &CertificateDer<'_>,
+    intermediates: &[CertificateDer<'a>],
+    algorithms: Algorithms<'_>,
+) -> Vec<CertificateDer<'a>> {
+    let mut candidates = intermediates.to_vec();
+    candidates.retain(|der| match Certificate::parse(der) {
+        Ok(intermediate) => intermediate.is_authority(),
+        // rustls tolerates some faults of encoding.
+        Err(_) => true,
+    });
+    let Ok(root) = Certificate::parse(root) else {
+        return candidates;
+    };
+    let Some(max_length) = root.max_path_length() else {
+        return candidates;
+    };
+
+    // Go down from the root, one level of authorities at a time.
+    let mut usable = Vec::new();
+    let mut issuers = vec![root];
+    for _ in 0..max_length {
+        let mut issued = Vec::new();
+        for der in &candidates {
+            if !usable.contains(der)
+                && let Ok(candidate) = Certificate::parse(der)
+                && issuers
+                    .iter()
+                    .any(|issuer| issuer.has_issued(&candidate, algorithms))
+            {
+                usable.push(der.clone());
+                issued.push(candidate);
+            }
+        }
+        issuers = issued;
+    }
+    usable
+}
+
+fn check_nameable(host: &ServerName<'_>) -> Result<(), Error> {
+    if *host == ServerName::from(UNNAMEABLE_HOST) {
+        let message = "the host is neither a valid DNS name nor an IP address, so the \
+                       certificate cannot be checked against it";
+        return Err(Error::General(message.to_owned()));
+    }
+    Ok(())
 }
 
 fn check_web_chain(

@@ -5,6 +5,8 @@ use super::*;
 /// The extensions of a certificate for `localhost` that follows the web's rules.
 pub const LOCALHOST: &[&str] = &["subjectAltName=DNS:localhost", "basicConstraints=CA:FALSE"];
 pub const AUTHORITY: &[&str] = &["basicConstraints=critical,CA:TRUE"];
+/// A certificate of version 3 that does not say whether it is an authority.
+pub const UNMARKED: &[&str] = &["subjectAltName=DNS:localhost"];
 /// A certificate without extensions has version 1.
 pub const VERSION_1: &[&str] = &[];
 
@@ -36,6 +38,13 @@ impl Certificate {
         let mut command = openssl_request(name, extensions).await;
         command.args(["-CA", &self.file, "-CAkey", &self.key]);
         Self::make(command).await
+    }
+
+    /// Appends the certificates of `issuer`, so that a server presents them too.
+    pub fn chained_to(self, issuer: &Self) -> Self {
+        let chain = [&self.file, &issuer.file].map(|file| fs::read(file).unwrap());
+        fs::write(&self.file, chain.concat()).unwrap();
+        self
     }
 
     /// Restarts the server with this certificate.

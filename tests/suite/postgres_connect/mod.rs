@@ -1,5 +1,6 @@
 //! How the PostgreSQL store gets a connection. Where it should act as psql does, psql is asked too.
 
+mod authorities;
 mod certificates;
 #[cfg(feature = "cli")]
 mod environment;

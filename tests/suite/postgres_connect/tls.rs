@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::certificates::{AUTHORITY, Certificate, LOCALHOST, VERSION_1};
+use super::certificates::{AUTHORITY, Certificate, LOCALHOST, UNMARKED, VERSION_1};
 use super::*;
 
 const ONLY_WITH_TLS: &str = "hostssl all app 127.0.0.1/32 trust";
@@ -106,7 +106,7 @@ async fn allow_and_prefer_use_what_the_server_admits() {
 async fn a_self_signed_certificate_can_be_pinned() {
     let postgres = Postgres::new().await;
     admit(&postgres, ONLY_WITH_TLS).await;
-    for extensions in [AUTHORITY, LOCALHOST, VERSION_1] {
+    for extensions in [AUTHORITY, LOCALHOST, UNMARKED, VERSION_1] {
         let pinned = Certificate::self_signed("localhost", extensions).await;
         let other = Certificate::self_signed("localhost", extensions).await;
         pinned.serve_on(&postgres).await;
@@ -264,4 +264,28 @@ async fn a_new_connection_reads_the_roots_again() {
     let certificate = successor.issue("localhost", LOCALHOST).await;
     certificate.serve_on(&postgres).await;
     inbox.accept(&push(1).delivery()).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs servers; run scripts/test"]
+async fn the_address_that_a_name_resolves_to_does_not_stand_in_for_the_name() {
+    let postgres = Postgres::new().await;
+    let addresses = &["subjectAltName=IP:127.0.0.1,IP:::1"];
+    let pinned = Certificate::self_signed("server", addresses).await;
+    pinned.serve_on(&postgres).await;
+    let port = postgres.addr().port();
+    let rest = format!(
+        "port={port} user=app dbname=postgres sslrootcert={}",
+        pinned.file
+    );
+    let target = |host: &str, mode: &str| format!("{host} sslmode={mode} {rest}");
+
+    // rustls rejects a name whose last label is a number.
+    let odd_name = "host=db.1 hostaddr=127.0.0.1";
+    both_refuse(&target(odd_name, "verify-full"), "valid DNS name").await;
+    both_connect(&target(odd_name, "verify-ca")).await;
+    both_connect(&target(odd_name, "require")).await;
+
+    connects(&target("hostaddr=127.0.0.1", "verify-full")).await;
+    connects(&target("host=::1%1 hostaddr=127.0.0.1", "verify-full")).await;
 }

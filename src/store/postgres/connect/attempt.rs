@@ -1,7 +1,7 @@
 //! Connects to one address.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 
 use rustls::pki_types::ServerName;
 use tokio_postgres::config::SslMode;
@@ -14,7 +14,7 @@ use super::role::Role;
 use super::settings::{Credentials, Settings};
 use super::tls::Encryption;
 use crate::error::BoxError;
-use crate::net::postgres::Connector;
+use crate::net::postgres::{Connector, UNNAMEABLE_HOST};
 
 /// One try to get a connection to a server that has a certain role.
 pub(super) struct Attempt<'a> {
@@ -61,10 +61,7 @@ impl Attempt<'_> {
         };
         config.host(ip_and_zone(address));
         config.ssl_negotiation(self.settings.tls.negotiation);
-        let tls = match ServerName::try_from(self.host.name()) {
-            Ok(_) => self.connector(self.host.name()),
-            Err(_) => self.connector(&address.ip().to_string()),
-        };
+        let tls = self.connector(&server_name(self.host.name()));
 
         let encryption = self.settings.tls.encryption;
         let mode = match encryption {
@@ -101,6 +98,21 @@ async fn connect(
     tls: &Connector,
 ) -> Result<(Client, Connection), Error> {
     config.ssl_mode(mode).connect(tls.clone()).await
+}
+
+/// Returns the name to check the server's certificate against.
+///
+/// This is never the address that `host` resolves to, since whoever controls DNS chooses that.
+fn server_name(host: &str) -> String {
+    if let Some((address, _zone)) = host.split_once('%')
+        && address.parse::<Ipv6Addr>().is_ok()
+    {
+        return address.to_owned();
+    }
+    match ServerName::try_from(host) {
+        Ok(_) => host.to_owned(),
+        Err(_) => UNNAMEABLE_HOST.to_string(),
+    }
 }
 
 /// Returns whether the server has turned the client away for a reason other than its password.
