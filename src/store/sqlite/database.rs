@@ -90,6 +90,8 @@ impl Database {
 
     /// Leaves everything in the database file. SQLite does that only for the last connection.
     pub(super) fn close(mut self) {
+        // This logs a lost file itself, and saves what it can.
+        let _ = self.check_files();
         if self.idle_time().is_some()
             && let Err(error) = self.empty_log(LONG_WAIT)
         {
@@ -124,25 +126,27 @@ impl Database {
         // The files at those paths belong to somebody else.
         connection::leave_files_on_close(&session.connection)?;
 
-        let result = match loss {
-            Loss::Database => Err(Error::new(
-                StoreErrorKind::Other,
-                "the database file has been moved or deleted",
-            )),
-            Loss::Log => match session.rescue_log() {
-                // Only this connection can still read the log, so it stays open to try again.
-                Err(error) if error.is_busy() || error.kind() == StoreErrorKind::Full => {
-                    return Err(error);
-                }
-                result => result,
-            },
+        let rescued = match loss {
+            Loss::Database => session.rescue_moved_database(),
+            Loss::Log => session.rescue_log(),
             Loss::Index => Ok(()),
         };
+        // Only this connection has both the log and the database, so it stays open to try again.
+        if let Err(error) = &rescued
+            && (error.is_busy() || error.kind() == StoreErrorKind::Full)
+        {
+            return Err(error.clone());
+        }
         tracing::error!(
             path = %self.path.display(),
-            "a file of the SQLite database was deleted or replaced while it was in use"
+            "a file of the SQLite database was moved, deleted or replaced while it was in use"
         );
         self.session = None;
-        result.map(|()| Some(loss))
+        rescued?;
+        if loss == Loss::Database {
+            let message = "the database file has been moved or deleted";
+            return Err(Error::new(StoreErrorKind::Other, message));
+        }
+        Ok(Some(loss))
     }
 }

@@ -1,6 +1,8 @@
 //! Gives SQLite's errors their kinds.
 
-use rusqlite::ErrorCode;
+use std::io;
+
+use rusqlite::{ErrorCode, ffi};
 
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -26,6 +28,19 @@ impl Error {
         error.into()
     }
 
+    pub(super) fn context(self, context: &str) -> Self {
+        Self(self.0.context(context))
+    }
+
+    /// Whether SQLite has found something other than a valid database.
+    pub(super) fn is_malformed(&self) -> bool {
+        let cause = self.0.get_ref().downcast_ref();
+        matches!(
+            cause.and_then(rusqlite::Error::sqlite_error_code),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+        )
+    }
+
     pub(super) fn kind(&self) -> StoreErrorKind {
         self.0.kind()
     }
@@ -38,6 +53,13 @@ impl Error {
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
+        // SQLite calls this a "disk I/O error". It is the first write that opening makes.
+        if let Some(failure) = error.sqlite_error()
+            && i32::from(failure.extended_code) == ffi::SQLITE_IOERR_SHMSIZE
+        {
+            let error = Self(StoreError::new(error).with_kind(StoreErrorKind::Full));
+            return error.context("the disk is too full for the database's -shm file");
+        }
         let kind = match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseBusy) => StoreErrorKind::Timeout,
             Some(ErrorCode::DiskFull) => StoreErrorKind::Full,
@@ -47,9 +69,13 @@ impl From<rusqlite::Error> for Error {
     }
 }
 
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self(StoreError::new(error))
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        let kind = match error.kind() {
+            io::ErrorKind::StorageFull => StoreErrorKind::Full,
+            _ => StoreErrorKind::Other,
+        };
+        Self(StoreError::new(error).with_kind(kind))
     }
 }
 

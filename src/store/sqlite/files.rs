@@ -26,15 +26,10 @@ impl Paths {
     pub(super) fn of(database: &Path) -> io::Result<Self> {
         // SQLite keeps the other files beside the target of a symbolic link.
         let target = database.canonicalize()?;
-        let beside = |suffix| {
-            let mut path = target.clone().into_os_string();
-            path.push(suffix);
-            PathBuf::from(path)
-        };
         Ok(Self {
             database: database.to_owned(),
-            log: beside("-wal"),
-            index: beside("-shm"),
+            log: beside(&target, "-wal"),
+            index: beside(&target, "-shm"),
         })
     }
 
@@ -44,7 +39,7 @@ impl Paths {
 
     /// Returns 0 if there is no log.
     pub(super) fn log_size(&self) -> u64 {
-        self.log.metadata().map_or(0, |metadata| metadata.len())
+        size_of_file(&self.log)
     }
 }
 
@@ -113,6 +108,7 @@ impl OpenFiles {
 /// Creates an empty file that only its owner can read, unless the file exists. SQLite gives the log
 /// and the index the same mode.
 pub(super) fn create(database: &Path) -> io::Result<()> {
+    check_for_orphaned_log(database)?;
     let mut options = OpenOptions::new();
     options.write(true).create_new(true);
     #[cfg(unix)]
@@ -121,6 +117,33 @@ pub(super) fn create(database: &Path) -> io::Result<()> {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
     }
+}
+
+/// Returns an error if there is a log, but the database is missing or empty.
+///
+/// SQLite would take the database for a new one, and delete the log.
+pub(super) fn check_for_orphaned_log(database: &Path) -> io::Result<()> {
+    let target = database.canonicalize();
+    let log = beside(target.as_deref().unwrap_or(database), "-wal");
+    // In this order, because another process that creates the database writes to the log last.
+    if size_of_file(&log) > 0 && size_of_file(database) == 0 {
+        return Err(io::Error::other(
+            "the database is missing or empty, but its -wal file is there and may hold \
+             acknowledged deliveries; put the database back, or delete the -wal file to start anew",
+        ));
+    }
+    Ok(())
+}
+
+fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut path = database.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// Returns 0 if there is no such file.
+fn size_of_file(path: &Path) -> u64 {
+    path.metadata().map_or(0, |metadata| metadata.len())
 }
 
 /// Tells a file from another that has taken its path.

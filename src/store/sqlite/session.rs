@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use super::application::{self, Supervision};
 use super::disk::{self, Budget};
 use super::error::{Error, Result};
-use super::files::{OpenFiles, Paths};
+use super::files::{self, OpenFiles, Paths};
 use super::transaction::Transaction;
 use super::{clock, connection, lock, migration, schema};
 use crate::error::BoxError;
@@ -22,6 +22,12 @@ pub(super) const SHORT_WAIT: Duration = Duration::from_millis(50);
 
 /// How long to wait for other connections when the log must be emptied.
 pub(super) const LONG_WAIT: Duration = Duration::from_secs(2);
+
+/// A wait for the write lock is logged after this long. The caller's own deadline may end the wait,
+/// and its error cannot name the cause.
+const LOG_WAIT_AFTER: Duration = Duration::from_secs(3);
+
+const LOCK_IS_HELD: &str = "another connection holds the SQLite database's write lock";
 
 /// How long opening may spend on moving the history of format 1. Workers move the rest.
 const MOVE_HISTORY_FOR: Duration = Duration::from_secs(1);
@@ -47,7 +53,19 @@ pub(super) enum Mode {
 
 impl Session {
     pub(super) fn open(path: &Path, mode: Mode) -> Result<Self> {
+        files::check_for_orphaned_log(path)?;
         let paths = Paths::of(path)?;
+        let has_log = paths.log_size() > 0;
+        match Self::connect(paths, mode) {
+            Err(error) if has_log && error.is_malformed() => Err(error.context(
+                "if it is a restored backup, delete the stale -wal and -shm files beside it and \
+                 restore it again",
+            )),
+            result => result,
+        }
+    }
+
+    fn connect(paths: Paths, mode: Mode) -> Result<Self> {
         let mut connection = connection::open(&paths)?;
         let format = match schema::format(&connection) {
             Ok(format) if format < schema::FORMAT && mode == Mode::Refuse => {
@@ -81,6 +99,7 @@ impl Session {
 
     pub(super) fn begin(&mut self, is_wanted: impl Fn() -> bool) -> Result<()> {
         let started = Instant::now();
+        let mut is_logged = false;
         loop {
             match lock::with_patience(SHORT_WAIT, || self.execute("BEGIN IMMEDIATE")) {
                 Ok(()) => return Ok(()),
@@ -89,7 +108,14 @@ impl Session {
                     return Err(error);
                 }
                 Err(error) if !is_wanted() || started.elapsed() >= STORE_TIMEOUT => {
-                    return Err(error);
+                    return Err(error.context(LOCK_IS_HELD));
+                }
+                Err(_) if !is_logged && started.elapsed() >= LOG_WAIT_AFTER => {
+                    tracing::warn!(
+                        path = %self.files.paths.database.display(),
+                        "writes are waiting, because {LOCK_IS_HELD}"
+                    );
+                    is_logged = true;
                 }
                 Err(_) => {}
             }
@@ -143,6 +169,16 @@ impl Session {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),
         }
+    }
+
+    /// Copies the log to a database that has been moved, since the log has not moved with it.
+    ///
+    /// Does nothing if another file has taken the database's path: the log may be that file's.
+    pub(super) fn rescue_moved_database(&mut self) -> Result<()> {
+        if self.files.paths.database.exists() {
+            return Ok(());
+        }
+        self.empty_log(LONG_WAIT)
     }
 
     /// Moves all the unfinished deliveries of format 1, and the start of its history.

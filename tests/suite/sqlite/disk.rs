@@ -87,6 +87,20 @@ async fn under_a_full_disk_that_is_not_its_doing_it_refuses_and_then_resumes() {
     assert_eq!(drain(&inbox).await.completed, 20);
 }
 
+#[tokio::test]
+#[ignore = "needs the right to mount; run scripts/test"]
+async fn under_a_full_disk_a_failure_to_open_names_the_cause() {
+    let disk = SmallDisk::mount(8).await;
+    drop(open(disk.path()).await);
+    let _ballast = disk.fill();
+
+    for file in [FILE, "new.db"] {
+        let error = SqliteStore::open(disk.path().join(file)).await.unwrap_err();
+        assert_eq!(error.kind(), StoreErrorKind::Full, "{error}");
+        assert!(error.to_string().contains("full"), "{error}");
+    }
+}
+
 /// A limit on file size makes writes fail as a full disk does, and needs no mount.
 #[cfg(feature = "cli")]
 async fn limit_file_size(process: &Process, bytes: &str) {

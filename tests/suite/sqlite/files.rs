@@ -216,3 +216,62 @@ async fn a_file_that_goes_missing_or_bad_gives_503_until_it_is_restored() {
     let inbox = Inbox::new("default", open(dir.path()).await);
     assert_eq!(entries(&inbox).await.len(), 2);
 }
+
+#[tokio::test]
+async fn a_database_that_is_moved_while_in_use_gets_what_its_log_held() {
+    for writes_again in [false, true] {
+        let dir = scratch();
+        let elsewhere = scratch();
+        let inbox = open_inbox(dir.path()).await;
+        accept_pushes(&inbox, 0..10).await;
+        fs::rename(dir.path().join(FILE), elsewhere.path().join(FILE)).unwrap();
+        if writes_again {
+            inbox.accept(&push(10).delivery()).await.unwrap_err();
+        }
+        drop(inbox);
+
+        assert_eq!(entries(&open_inbox(dir.path()).await).await.len(), 0);
+        assert_eq!(entries_in_copy(elsewhere.path()).await, 10);
+    }
+}
+
+/// Leaves in `dir` the log of a database that is somewhere else, and returns its bytes.
+async fn leave_foreign_log(dir: &Path) -> Vec<u8> {
+    let other = scratch();
+    drop(open(other.path()).await);
+    let connection = plain_connection(other.path());
+    connection.execute_batch("CREATE TABLE t (x)").unwrap();
+    let log = fs::read(other.path().join(LOG)).unwrap();
+    fs::write(dir.join(LOG), &log).unwrap();
+    log
+}
+
+#[tokio::test]
+async fn no_database_is_created_beside_an_orphaned_log() {
+    for has_empty_file in [false, true] {
+        let dir = scratch();
+        let file = dir.path().join(FILE);
+        let log = leave_foreign_log(dir.path()).await;
+        if has_empty_file {
+            fs::write(&file, "").unwrap();
+        }
+
+        let error = SqliteStore::open(&file).await.unwrap_err();
+        assert!(error.to_string().contains("-wal file is there"), "{error}");
+        assert_eq!(file.exists(), has_empty_file);
+        assert!(fs::read(dir.path().join(LOG)).unwrap() == log);
+    }
+}
+
+#[tokio::test]
+async fn a_stale_log_is_named_when_it_makes_the_database_malformed() {
+    let dir = scratch();
+    let backup = "PRAGMA journal_mode = WAL; CREATE TABLE users (name)";
+    plain_connection(dir.path()).execute_batch(backup).unwrap();
+    leave_foreign_log(dir.path()).await;
+
+    let error = SqliteStore::open(dir.path().join(FILE)).await.unwrap_err();
+    let message = error.to_string();
+    assert!(message.contains("malformed"), "{message}");
+    assert!(message.contains("stale -wal"), "{message}");
+}

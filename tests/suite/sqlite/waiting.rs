@@ -58,6 +58,24 @@ async fn a_locked_file_gives_503_cancels_a_handler_at_its_lease_and_then_resumes
     worker.stop().await;
 }
 
+#[cfg(feature = "cli")]
+#[tokio::test]
+async fn a_long_wait_for_the_write_lock_is_logged_with_its_cause() {
+    let dir = scratch();
+    let mut server = Process::listening(&mut cli(dir.path(), "serve --no-worker")).await;
+    let addr = server.addr;
+    let lock = plain_connection(dir.path());
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+    let deliver = async { Http::new().deliver(addr, &push(1)).await };
+    let unlock = async {
+        server.says("holds the SQLite database's write lock").await;
+        drop(lock);
+    };
+    let (answer, ()) = tokio::join!(deliver, unlock);
+    assert_eq!(answer.status, 202);
+}
+
 #[tokio::test]
 async fn a_write_whose_caller_has_given_up_is_not_made_later() {
     let dir = scratch();
