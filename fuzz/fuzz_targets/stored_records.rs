@@ -11,9 +11,10 @@ use tower_webhook::{Inbox, Secrets};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     read(data.to_vec());
-    // Random bytes rarely get past the lengths, so these two records put them in the right places.
-    read(with_head_and_body(data));
-    read(with_compressed_body(data));
+    // Random bytes rarely get past the checksum and the lengths, so these records supply them.
+    for content in [with_head_and_body(data), with_compressed_body(data)] {
+        read(checksummed(&content));
+    }
 });
 
 fn read(record: Vec<u8>) {
@@ -43,38 +44,35 @@ fn with_head_and_body(data: &[u8]) -> Vec<u8> {
     let (head, rest) = data.split_at(line_end);
     let length = rest.len().min(MAX_LITERALS);
     let token = (length as u8) << 4;
-    record(head, length, &[&[token], &rest[..length]].concat())
+    content(head, length, &[&[token], &rest[..length]].concat())
 }
 
 fn with_compressed_body(data: &[u8]) -> Vec<u8> {
     const HEAD: &[u8] = br#"["github","1","push",null,null,"a",1,1,[]]"#;
-    record(HEAD, data.len() % 256, data)
+    content(HEAD, data.len() % 256, data)
 }
 
-fn record(head: &[u8], body_length: usize, compressed_body: &[u8]) -> Vec<u8> {
-    const PLAIN: u8 = 1;
-    let mut record = vec![PLAIN];
-    record.extend((head.len() as u32).to_le_bytes());
-    record.extend((body_length as u32).to_le_bytes());
-    record.extend(head);
-    record.extend(compressed_body);
-    record
+fn content(head: &[u8], body_length: usize, compressed_body: &[u8]) -> Vec<u8> {
+    let head_length = (head.len() as u32).to_le_bytes();
+    let body_length = (body_length as u32).to_le_bytes();
+    [&head_length, &body_length, head, compressed_body].concat()
+}
+
+fn checksummed(content: &[u8]) -> Vec<u8> {
+    const KIND: &[u8] = &[3];
+    let checksum = crc32fast::hash(&[KIND, content].concat());
+    [KIND, &checksum.to_le_bytes(), content].concat()
 }
 
 /// A store that can only hand out this record.
 struct OneRecord(Bytes);
 
-macro_rules! only_payload {
-    ($($name:ident($($argument:ty),*) -> $answer:ty;)*) => {
+/// Implements a trait with the methods in braces, and with the listed ones as unreachable.
+macro_rules! implement {
+    ($trait:ident { $($method:tt)* } $($name:ident($($argument:ty),*) -> $answer:ty;)*) => {
         #[async_trait]
-        impl InboxStore for OneRecord {
-            async fn payload(&self, _: i64) -> Result<Option<Bytes>, StoreError> {
-                Ok(Some(self.0.clone()))
-            }
-
-            fn wakeups(&self) -> tokio::sync::watch::Receiver<()> {
-                unreachable!()
-            }
+        impl $trait for OneRecord {
+            $($method)*
 
             $(async fn $name(&self, $(_: $argument),*) -> Result<$answer, StoreError> {
                 unreachable!()
@@ -83,13 +81,28 @@ macro_rules! only_payload {
     };
 }
 
-only_payload! {
+implement! {
+    InboxStore {
+        async fn payload(&self, _: i64) -> Result<Option<Bytes>, StoreError> {
+            Ok(Some(self.0.clone()))
+        }
+
+        fn wakeups(&self) -> tokio::sync::watch::Receiver<()> {
+            unreachable!()
+        }
+    }
     accept(NewEntry) -> Admission;
     claim(&JobRequest) -> Vec<Job>;
+    release(&str, i64) -> ();
     renew(&[Ticket], Duration) -> Vec<bool>;
-    settle(&[Settlement], bool) -> Vec<Option<State>>;
+    settle(&[Settlement], bool) -> Vec<Settled>;
+    backlog(&str) -> Stats;
+}
+
+implement! {
+    InboxAdmin {}
     receivers() -> Vec<String>;
-    stats(&str, bool) -> Stats;
+    stats(&str) -> Stats;
     list(&str, &Filter) -> Vec<Entry>;
     holds(Digest) -> bool;
     replay(&[i64]) -> u64;

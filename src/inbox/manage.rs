@@ -31,7 +31,7 @@ impl Inbox {
         let size = entry.summary.size as usize;
         match offload(size, move || codec.decode(&record, key)).await {
             Ok(facts) => Ok(Some(Delivery::new(facts))),
-            Err(unreadable) => Err(StoreError::new(unreadable)),
+            Err(unreadable) => Err(unreadable.into()),
         }
     }
 

@@ -5,6 +5,10 @@
 //! 1. Plain. The lengths of the head and of the body follow, each as a little-endian `u32`. Then
 //!    come the head, as a JSON array, and the body, as an LZ4 block.
 //! 2. Encrypted. A plain record follows, sealed as `cipher.rs` describes.
+//! 3. Checksummed. A little-endian CRC-32 follows, and then the content of a plain record, which is
+//!    all but its first byte. The CRC covers the kind and the content.
+//!
+//! A delivery is written as kind 2 or 3, so that damage in any store is noticed.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -19,10 +23,13 @@ use super::notes::Notes;
 use crate::delivery::{Delivery, Facts};
 use crate::error::BoxError;
 use crate::provider::{Description, Provider};
-use crate::store::Digest;
+use crate::store::{Digest, StoreError, StoreErrorKind};
 
+/// No record has this kind. It is what a zeroed page holds.
+const ZEROED: u8 = 0;
 const PLAIN: u8 = 1;
 const ENCRYPTED: u8 = 2;
+const CHECKSUMMED: u8 = 3;
 
 /// LZ4 cannot expand a block by more than this factor.
 const MAX_EXPANSION: usize = 255;
@@ -43,22 +50,33 @@ impl Codec {
         notes: &Notes,
         key: Digest,
     ) -> Result<Bytes, BoxError> {
-        let record = encode_plain(delivery, notes)?;
         #[cfg(feature = "encryption")]
         if let Some(cipher) = &self.cipher {
-            return Ok(cipher.seal(ENCRYPTED, &record, key)?.into());
+            let plain = encode_content(&[PLAIN], delivery, notes)?;
+            return Ok(cipher.seal(ENCRYPTED, &plain, key)?.into());
         }
-        Ok(record.into())
+        Ok(encode_checksummed(delivery, notes)?.into())
     }
 
     pub(super) fn decode(&self, record: &[u8], key: Digest) -> Result<Facts, Unreadable> {
+        match self.decode_by_kind(record, key) {
+            // Such a record would otherwise wait forever for a key or a version to read it.
+            Err(_) if has_damaged_kind(record) => Err(Unreadable::Damaged),
+            result => result,
+        }
+    }
+
+    fn decode_by_kind(&self, record: &[u8], key: Digest) -> Result<Facts, Unreadable> {
         let record = match record {
             [ENCRYPTED, sealed @ ..] => Cow::Owned(self.decrypt(sealed, key)?),
             _ => Cow::Borrowed(record),
         };
         match &*record {
-            [PLAIN, plain @ ..] => decode_plain(plain),
-            [] => Err(Unreadable::Damaged),
+            [PLAIN, content @ ..] => decode_content(content),
+            [CHECKSUMMED, rest @ ..] => {
+                decode_content(intact_content(rest).ok_or(Unreadable::Damaged)?)
+            }
+            [] | [ZEROED, ..] => Err(Unreadable::Damaged),
             _ => Err(Unreadable::TooNew),
         }
     }
@@ -104,6 +122,16 @@ impl fmt::Display for Unreadable {
 
 impl std::error::Error for Unreadable {}
 
+impl From<Unreadable> for StoreError {
+    fn from(unreadable: Unreadable) -> Self {
+        let kind = match unreadable {
+            Unreadable::Damaged => StoreErrorKind::Damaged,
+            Unreadable::NoKey(_) | Unreadable::TooNew => StoreErrorKind::Other,
+        };
+        Self::new(unreadable).with_kind(kind)
+    }
+}
+
 /// Everything in a record but the body.
 type Head<Text> = (
     Text,              // provider
@@ -117,12 +145,42 @@ type Head<Text> = (
     Vec<(Text, Text)>, // kept headers, then notes
 );
 
-fn encode_plain(delivery: &Delivery, notes: &Notes) -> Result<Vec<u8>, BoxError> {
+fn encode_checksummed(delivery: &Delivery, notes: &Notes) -> Result<Vec<u8>, BoxError> {
+    let header = [CHECKSUMMED, 0, 0, 0, 0];
+    let mut record = encode_content(&header, delivery, notes)?;
+    let (header, content) = record.split_at_mut(header.len());
+    header[1..].copy_from_slice(&checksum(content));
+    Ok(record)
+}
+
+fn checksum(content: &[u8]) -> [u8; 4] {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(&[CHECKSUMMED]);
+    crc.update(content);
+    crc.finalize().to_le_bytes()
+}
+
+/// Returns the content that follows a checksum, or `None` if the two do not match.
+fn intact_content(bytes: &[u8]) -> Option<&[u8]> {
+    let (expected, content) = bytes.split_first_chunk()?;
+    (checksum(content) == *expected).then_some(content)
+}
+
+/// Returns whether this is a checksummed record in everything but its first byte.
+fn has_damaged_kind(record: &[u8]) -> bool {
+    match record {
+        [] | [CHECKSUMMED, ..] => false,
+        [_, rest @ ..] => intact_content(rest).is_some(),
+    }
+}
+
+/// Returns `header`, followed by the content of a plain record.
+fn encode_content(header: &[u8], delivery: &Delivery, notes: &Notes) -> Result<Vec<u8>, BoxError> {
     let head = encode_head(delivery, notes)?;
     let body = delivery.raw_body();
     let head_length = u32::try_from(head.len())?.to_le_bytes();
     let body_length = u32::try_from(body.len())?.to_le_bytes();
-    let prefix = [&[PLAIN][..], &head_length, &body_length, &head].concat();
+    let prefix = [header, &head_length, &body_length, &head].concat();
 
     // Zeroed pages that the compressor never reaches take no memory.
     let mut record = vec![0; prefix.len() + block::get_maximum_output_size(body.len())];
@@ -159,8 +217,8 @@ fn encode_head(delivery: &Delivery, notes: &Notes) -> Result<Vec<u8>, BoxError> 
     Ok(serde_json::to_vec(&head)?)
 }
 
-fn decode_plain(record: &[u8]) -> Result<Facts, Unreadable> {
-    let (head, signed_body) = split(record).ok_or(Unreadable::Damaged)?;
+fn decode_content(content: &[u8]) -> Result<Facts, Unreadable> {
+    let (head, signed_body) = split(content).ok_or(Unreadable::Damaged)?;
     let (provider, id, event, action, tenant, secret_label, micros, request_id, headers) = head;
     let provider = Provider::from_stored(&provider).ok_or(Unreadable::TooNew)?;
     let payload = Provider::parse_payload(provider.scheme().decode(&signed_body))
@@ -196,8 +254,8 @@ fn real_header((name, value): (String, String)) -> Option<(HeaderName, HeaderVal
 }
 
 /// Returns the head and the body, or `None` if the record is damaged.
-fn split(record: &[u8]) -> Option<(Head<String>, Bytes)> {
-    let (head_length, rest) = split_length(record)?;
+fn split(content: &[u8]) -> Option<(Head<String>, Bytes)> {
+    let (head_length, rest) = split_length(content)?;
     let (body_length, rest) = split_length(rest)?;
     let (head, compressed) = rest.split_at_checked(head_length)?;
     // A damaged length must not make us allocate gigabytes.
@@ -214,4 +272,69 @@ fn split(record: &[u8]) -> Option<(Head<String>, Bytes)> {
 fn split_length(bytes: &[u8]) -> Option<(usize, &[u8])> {
     let (length, rest) = bytes.split_first_chunk()?;
     Some((u32::from_le_bytes(*length) as usize, rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: Digest = Digest([0; 16]);
+
+    /// The lengths, a head, and the body `{}` as an LZ4 block.
+    const CONTENT: &[u8] =
+        b"\x2a\0\0\0\x02\0\0\0[\"github\",\"1\",\"push\",null,null,\"a\",1,1,[]]\x20{}";
+
+    fn encode(codec: &Codec) -> Bytes {
+        let plain = [&[PLAIN], CONTENT].concat();
+        let delivery = Delivery::new(codec.decode(&plain, KEY).unwrap());
+        codec.encode(&delivery, &Notes::default(), KEY).unwrap()
+    }
+
+    /// Returns the error for each way to flip one bit of a record, which must all be refused.
+    fn errors_after_flips(codec: &Codec) -> Vec<Unreadable> {
+        let record = encode(codec);
+        assert_eq!(codec.decode(&record, KEY).unwrap().signed_body, "{}");
+
+        let mut errors = Vec::new();
+        for bit in 0..record.len() * 8 {
+            let mut flipped = record.to_vec();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            match codec.decode(&flipped, KEY) {
+                Ok(_) => panic!("the record was read with bit {bit} flipped"),
+                Err(error) => errors.push(error),
+            }
+        }
+        errors
+    }
+
+    #[test]
+    fn the_checksummed_format_never_changes() {
+        let expected = [b"\x03\x2c\x99\x96\xef", CONTENT].concat();
+        assert_eq!(encode(&Codec::default()), expected);
+    }
+
+    #[test]
+    fn any_flipped_bit_is_damage() {
+        for error in errors_after_flips(&Codec::default()) {
+            assert_eq!(error, Unreadable::Damaged);
+        }
+    }
+
+    #[cfg(feature = "encryption")]
+    #[test]
+    fn an_encrypted_record_with_a_flipped_bit_is_never_read() {
+        let keys = crate::Secrets::new("k".repeat(32)).unwrap();
+        let cipher = crate::inbox::cipher::Cipher::new(&keys).unwrap();
+        let codec = Codec {
+            cipher: Some(cipher.into()),
+        };
+        assert!(errors_after_flips(&codec).contains(&Unreadable::Damaged));
+    }
+
+    #[test]
+    fn zeros_are_damage_and_an_unknown_kind_is_not() {
+        let error_of = |record: &[u8]| Codec::default().decode(record, KEY).err();
+        assert_eq!(error_of(&[0; 100]), Some(Unreadable::Damaged));
+        assert_eq!(error_of(&[4; 100]), Some(Unreadable::TooNew));
+    }
 }

@@ -7,8 +7,8 @@ use rusqlite::{Row, named_params};
 
 use super::columns::get_u64;
 use super::error::{Error, Result};
+use super::queue;
 use super::transaction::Transaction;
-use super::{payloads, queue};
 use crate::store::sql::micros;
 use crate::store::{Digest, Job, JobRequest, Ticket};
 
@@ -146,7 +146,7 @@ fn lease(tx: &Transaction<'_>, number: i64, request: &JobRequest) -> Result<Job>
         },
     )?;
     let mut statement = tx.connection.prepare_cached(
-        "SELECT key, attempts, crashes, size, state = 'completed' AS is_completed, checksum,
+        "SELECT key, attempts, crashes, size, state = 'completed' AS is_completed,
                 CASE WHEN size <= :max_size THEN
                     (SELECT payload FROM webhook_payloads WHERE number = :number)
                 END AS payload
@@ -161,18 +161,14 @@ fn lease(tx: &Transaction<'_>, number: i64, request: &JobRequest) -> Result<Job>
             crashes: row.get("crashes")?,
             is_completed: row.get("is_completed")?,
             size: get_u64(row, "size")?,
-            payload: intact_payload(row)?,
+            payload: included_payload(row)?,
         })
     });
     job.map_err(Error::from_payloads)
 }
 
-fn intact_payload(row: &Row<'_>) -> rusqlite::Result<Option<Bytes>> {
-    let checksum = row.get("checksum")?;
-    Ok(match row.get_ref("payload")?.as_blob() {
-        Ok(payload) if payloads::has_checksum(payload, checksum) => {
-            Some(Bytes::copy_from_slice(payload))
-        }
-        _ => None,
-    })
+/// Returns `None` if the payload is too large to include, or if damage has changed its type.
+fn included_payload(row: &Row<'_>) -> rusqlite::Result<Option<Bytes>> {
+    let payload = row.get_ref("payload")?.as_blob().ok();
+    Ok(payload.map(Bytes::copy_from_slice))
 }

@@ -14,10 +14,10 @@ pub(super) fn insert(tx: &Transaction<'_>, entry: &NewEntry) -> Result<i64> {
     tx.execute(
         "INSERT INTO webhook_history (
              key, ordering_key, receiver, id, event, action, repository, repository_id,
-             tenant, secret_label, size, key_id, checksum, received_at
+             tenant, secret_label, size, key_id, received_at
          ) VALUES (
              :key, :ordering_key, :receiver, :id, :event, :action, :repository, :repository_id,
-             :tenant, :secret_label, :size, :key_id, :checksum, :now
+             :tenant, :secret_label, :size, :key_id, :now
          )",
         named_params! {
             ":key": entry.receipt.key.0,
@@ -32,7 +32,6 @@ pub(super) fn insert(tx: &Transaction<'_>, entry: &NewEntry) -> Result<i64> {
             ":secret_label": summary.secret_label,
             ":size": summary.size.cast_signed(),
             ":key_id": entry.key_id,
-            ":checksum": payloads::checksum(&entry.payload),
             ":now": tx.now,
         },
     )?;

@@ -28,15 +28,12 @@ pub(super) fn insert(tx: &Transaction<'_>, number: i64, payload: &[u8]) -> Resul
 
 /// Returns an entry's payload, or `None` if it has been erased.
 pub(super) fn read(tx: &Transaction<'_>, number: i64) -> Result<Option<Bytes>> {
-    let entry = tx.query_optional(
-        "SELECT checksum, EXISTS (SELECT 1 FROM webhook_jobs WHERE number = :number)
-         FROM webhook_history WHERE number = :number",
-        named_params! { ":number": number },
-        |row| Ok((row.get(0)?, row.get(1)?)),
+    let has_job: bool = tx.query_row(
+        "SELECT EXISTS (SELECT 1 FROM webhook_jobs WHERE number = ?)",
+        [number],
+        |row| row.get(0),
     )?;
-    let (expected, has_job) = entry.unwrap_or((None, false));
-    match read_unchecked(tx.connection, number) {
-        Ok(Some(payload)) if !has_checksum(&payload, expected) => Err(damaged()),
+    match read_from_any_table(tx.connection, number) {
         // What is left of a damaged payload cannot be deleted, but counts as erased.
         Err(error) if error.kind() == StoreErrorKind::Damaged && !has_job => Ok(None),
         result => result,
@@ -45,7 +42,7 @@ pub(super) fn read(tx: &Transaction<'_>, number: i64) -> Result<Option<Bytes>> {
 
 /// Like [`read`], for a transaction that writes. Returns `None` if the payload is damaged.
 pub(super) fn probe(tx: &Transaction<'_>, number: i64) -> Result<Option<Bytes>> {
-    unless_damaged(read_unchecked(tx.probe()?, number))
+    unless_damaged(read_from_any_table(tx.probe()?, number))
 }
 
 /// Returns whether an entry's payload has not been erased.
@@ -90,28 +87,7 @@ pub(super) fn set_aside(tx: &Transaction<'_>) -> Result<()> {
     schema::without_checking_views(tx.connection, &statements)
 }
 
-/// SQLite cannot tell when the last page of a payload is damaged, since that holds nothing else.
-///
-/// This is FNV-1a over little-endian words of eight bytes, and is part of the stored format.
-pub(super) fn checksum(payload: &[u8]) -> i64 {
-    const OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
-    const PRIME: u64 = 0x0100_0000_01b3;
-
-    let (words, rest) = payload.as_chunks();
-    let words = words.iter().map(|word| u64::from_le_bytes(*word));
-    let mut hash = OFFSET_BASIS;
-    for word in words.chain(rest.iter().map(|&byte| u64::from(byte))) {
-        hash = (hash ^ word).wrapping_mul(PRIME);
-    }
-    hash.cast_signed()
-}
-
-/// A payload that format 1 stored has no checksum, and always passes.
-pub(super) fn has_checksum(payload: &[u8], expected: Option<i64>) -> bool {
-    expected.is_none_or(|expected| expected == checksum(payload))
-}
-
-fn read_unchecked(connection: &Connection, number: i64) -> Result<Option<Bytes>> {
+fn read_from_any_table(connection: &Connection, number: i64) -> Result<Option<Bytes>> {
     let mut result = read_from(connection, TABLE, number);
     if let Ok(Some(_)) = result {
         return result;
@@ -169,18 +145,4 @@ fn unless_damaged(result: Result<Option<Bytes>>) -> Result<Option<Bytes>> {
 
 fn damaged() -> Error {
     Error::new(StoreErrorKind::Damaged, "the stored payload is damaged")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_checksum_never_changes() {
-        assert_eq!(checksum(b"a").cast_unsigned(), 0xaf63_dc4c_8601_ec8c);
-        assert_eq!(
-            checksum(b"tower-webhook").cast_unsigned(),
-            0x7796_93c1_6f78_9a5c
-        );
-    }
 }

@@ -177,10 +177,10 @@ fn enqueue(
     };
     tx.execute(
         "INSERT OR REPLACE INTO webhook_jobs (
-             number, subscriber, key, event, action, size, key_id, checksum, received_at,
+             number, subscriber, key, event, action, size, key_id, received_at,
              ordering_key, position, queued_at, scheduled_at, due_at
          )
-         SELECT number, :subscriber, key, event, action, size, key_id, checksum, received_at,
+         SELECT number, :subscriber, key, event, action, size, key_id, received_at,
                 ordering_key, :position, :now, :now, iif(:position > 1, NULL, :now)
          FROM webhook_history WHERE number = :number",
         named_params! {

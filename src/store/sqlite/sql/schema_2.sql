@@ -48,7 +48,6 @@ CREATE TABLE webhook_history (
     secret_label  TEXT    NOT NULL,
     size          INTEGER NOT NULL,
     key_id        BLOB,    -- of the key that the payload is encrypted with
-    checksum      INTEGER, -- of the payload; NULL if format 1 stored it
     received_at   INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX webhook_history_time ON webhook_history (receiver, received_at);
@@ -66,7 +65,6 @@ CREATE TABLE webhook_jobs (
     action       TEXT,
     size         INTEGER NOT NULL,
     key_id       BLOB,
-    checksum     INTEGER,
     received_at  INTEGER NOT NULL,
     ordering_key BLOB,
     position     INTEGER, -- among the jobs with its ordering key; NULL if it has none or is dead
