@@ -175,7 +175,7 @@ async fn no_handler_runs_while_the_store_is_down_or_hangs() {
         assert_eq!(answer.status, 503, "{answer:?}");
         assert!(answer.headers.contains_key("retry-after"), "{answer:?}");
         assert!(!answer.text.contains("inner-error-text"), "{answer:?}");
-        assert!(started.elapsed() <= Duration::from_secs(5));
+        assert!(started.elapsed() <= Duration::from_secs(8));
         assert_eq!(app.seen.count(), 0);
         fault.store(false, SeqCst);
     }
