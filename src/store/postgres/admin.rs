@@ -44,7 +44,12 @@ impl InboxAdmin for PostgresStore {
             Param::Text(filter.state.map(State::name)),
             Param::int(filter.limit.into()),
         ];
-        rows::each(self.ask(sql, params).await?, rows::entry)
+        if filter.state.is_none_or(State::is_finished) {
+            self.database.finish_migration().await?;
+        } else {
+            self.database.move_queue().await?;
+        }
+        rows::each(self.database.report(sql, params).await?, rows::entry)
     }
 
     async fn holds(&self, key: Digest) -> Result<bool, StoreError> {

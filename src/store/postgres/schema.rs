@@ -245,7 +245,7 @@ impl Database {
     }
 
     /// Ordering keys need the whole queue in the new tables. The workers' upkeep moves the history.
-    async fn move_queue(&self) -> Result<(), StoreError> {
+    pub(super) async fn move_queue(&self) -> Result<(), StoreError> {
         while self.migration_step().await? == Moved::Unfinished {}
         Ok(())
     }

@@ -140,6 +140,13 @@ async fn finished_deliveries_stay_finished_while_the_history_is_still_being_move
         assert_eq!(samples::deliver(&inbox, delivery).await, expected);
     }
     assert_eq!(database.number(unmoved).await, 1);
+    let dead = inbox.list(&Filter::new().state(State::Dead)).await.unwrap();
+    assert_eq!(dead.len(), 1);
+    assert_ne!(
+        database.number(OLD_TABLES).await,
+        0,
+        "that list needs no history"
+    );
     assert_eq!(
         entries(&inbox).await.len(),
         13,

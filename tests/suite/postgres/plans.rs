@@ -71,3 +71,39 @@ async fn a_claim_by_topic_does_not_read_the_backlog_under_stale_statistics() {
     let rows_read = database.number(INDEX_ROWS_READ).await;
     assert!(rows_read < 100, "the claim read {rows_read} rows");
 }
+
+#[tokio::test]
+#[ignore = "needs servers; run scripts/test"]
+async fn pages_of_many_dead_letters_read_the_history_once() {
+    const FILL: &str = "
+        SET search_path = tower_webhook;
+        INSERT INTO subscribers (receiver) VALUES ('test');
+        INSERT INTO history (number, received_at, size, key, receiver, id, event, secret_label)
+        SELECT i, now() + i * interval '1 ms', 1, '0123456789abcdef', 'test', i, 'push', ''
+        FROM generate_series(1, 40000) i;
+        INSERT INTO outcomes SELECT i, now(), 1, 1, 'completed' FROM generate_series(1, 30000) i;
+        INSERT INTO jobs (number, size, queued_at, scheduled_at, subscriber, state, key, event)
+        SELECT i, 1, now(), now(), 1, 'dead', '', 'push' FROM generate_series(30001, 40000) i";
+    const ROWS_READ: &str = "
+        SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'history'";
+
+    let database = Database::new().await;
+    let pool = pool(&database, 1);
+    let inbox = Inbox::new("test", store_on(pool.clone()).await);
+    database.execute(FILL).await;
+
+    let mut filter = Filter::new().state(State::Dead).limit(1000);
+    let mut numbers = Vec::new();
+    loop {
+        let page = inbox.list(&filter).await.unwrap();
+        let Some(last) = page.last() else { break };
+        filter = filter.after(last);
+        numbers.extend(page.iter().map(|entry| entry.number));
+    }
+    assert_eq!(numbers, Vec::from_iter(30_001..=40_000));
+
+    pool.close();
+    eventually(async || database.number(ROWS_READ).await >= 20_000).await;
+    let rows_read = database.number(ROWS_READ).await;
+    assert!(rows_read < 25_000, "the pages read {rows_read} rows");
+}

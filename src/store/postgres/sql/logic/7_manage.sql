@@ -57,6 +57,12 @@ BEGIN
             WHERE j.subscriber = owner AND j.state = wanted_state LIMIT 5001
         );
         IF cardinality(few) > 5000 THEN few := NULL; END IF;
+        -- The first page need not walk through all that is older than the first job.
+        IF few IS NULL AND start IS NULL THEN
+            after_number := 0;
+            SELECT min((SELECT h.received_at FROM tower_webhook.history h WHERE h.number = j.number))
+            INTO start FROM tower_webhook.jobs j WHERE j.subscriber = owner AND j.state = wanted_state;
+        END IF;
     END IF;
     IF few IS NULL AND ids IS NULL THEN
         PERFORM set_config('enable_sort', 'off', true);
